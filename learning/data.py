@@ -1,0 +1,149 @@
+"""Labelled records, from any source, in the one form that trainers take."""
+
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from learning.arrays import Array
+from learning.errors import InputError, nearest
+from learning.idx import PARTS, read_idx_folder
+from learning.settings import DATA_SETS
+
+SAMPLE = Path(__file__).parent / "sample" / "mnist.npz"
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class Records:
+    x: Array
+    """uint8 (read as 0..1) or float32. Images are NCHW. Bytes stay bytes: a quarter of the memory."""
+    y: Array
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def batch(self, rows: Array | slice) -> tuple[torch.Tensor, torch.Tensor]:
+        x = torch.from_numpy(self.x[rows].astype(np.float32))
+        return x.div_(255) if self.x.dtype == np.uint8 else x, torch.from_numpy(self.y[rows])
+
+
+@dataclass(frozen=True)
+class DataSet:
+    train: Records
+    test: Records
+    classes: int
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(self.train.x.shape[1:])
+
+
+def load_data(source: str) -> DataSet:
+    arrays = _read(source)
+    for part in ("train", "test"):
+        x, y = arrays[f"x_{part}"], arrays[f"y_{part}"]
+        if x.ndim < 2 or not x.size or x.dtype.kind not in "buif":
+            raise InputError(
+                f"{source}: x_{part} must hold a row of numbers per record, not {x.dtype}{x.shape}."
+            )
+        if y.shape[:1] != x.shape[:1]:
+            raise InputError(f"{source}: x_{part} has {len(x)} records but y_{part} has shape {y.shape}.")
+    x_train, x_test = arrays["x_train"], arrays["x_test"]
+    if x_train.shape[1:] != x_test.shape[1:]:
+        raise InputError(f"{source}: training records are {x_train.shape[1:]}, test ones {x_test.shape[1:]}.")
+    if _are_pixel_bytes(x_train) != _are_pixel_bytes(x_test):
+        raise InputError(
+            f"{source}: only one of x_train and x_test holds values of 0..255. Scale both alike."
+        )
+    y = _labels(source, arrays["y_train"], arrays["y_test"])
+    return DataSet(
+        Records(_inputs(source, x_train), y[: len(x_train)]),
+        Records(_inputs(source, x_test), y[len(x_train) :]),
+        classes=int(y.max()) + 1,
+    )
+
+
+def _read(source: str) -> dict[str, Array]:
+    if source == "mnist-sample":
+        return _read_npz(SAMPLE)
+    if source in DATA_SETS:
+        from learning.download import fetch  # Slow to import, and most runs never download.
+
+        return read_idx_folder(fetch(source))
+    path = Path(source)
+    if not path.exists():
+        raise InputError(
+            f"data.source: {path} does not exist, and is no data set's name. {nearest(path.name, DATA_SETS)}"
+        )
+    return read_idx_folder(path) if path.is_dir() else _read_npz(path)
+
+
+def _read_npz(path: Path) -> dict[str, Array]:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is neither a whole .npz file nor a folder of IDX files.")
+    try:
+        with np.load(path) as archive:
+            keys = {key.lower(): key for key in archive.files}
+            arrays = {key: archive[keys[key]] for key in PARTS if key in keys}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} cannot be read: {error}.") from error
+    if missing := [key for key in PARTS if key not in arrays]:
+        raise InputError(
+            f"{path} lacks {', '.join(missing)}. It holds {', '.join(keys.values()) or 'nothing'}."
+        )
+    return arrays
+
+
+def _are_pixel_bytes(x: Array) -> bool:
+    """Whether `x` is 0..255 intensities, whatever type they were saved in."""
+    if not (x.min() >= 0 and 1 < x.max() <= 255):
+        return False
+    return x.dtype == np.uint8 or (x.ndim > 2 and bool((x == x.astype(np.uint8)).all()))
+
+
+def _inputs(source: str, x: Array) -> Array:
+    if x.dtype.kind == "f" and not np.isfinite(x).all():
+        row = np.argwhere(~np.isfinite(x))[0, 0]
+        raise InputError(f"{source}: record {row} holds NaN or infinity.")
+    if x.ndim == 3:
+        x = x[:, None]
+    elif x.ndim == 4:
+        first, last = x.shape[1], x.shape[3]
+        if first == last > 1:
+            raise InputError(f"{source}: cannot tell which axis of {x.shape} holds the channels.")
+        if last < first:
+            x = x.transpose(0, 3, 1, 2)
+    if _are_pixel_bytes(x):
+        return np.ascontiguousarray(x, np.uint8)
+    if x.ndim == 4 and (x.min() < -1e-3 or x.max() > 1 + 1e-3):
+        raise InputError(
+            f"{source}: pixels run from {x.min():g} to {x.max():g}. Save images as whole numbers of 0..255 "
+            "or as floats of 0..1, and leave any normalising to the model."
+        )
+    return np.ascontiguousarray(x, np.float32)
+
+
+def _labels(source: str, train: Array, test: Array) -> Array:
+    """Class numbers for both parts, from numbers, names, a single column or one-hot rows."""
+    parts = []
+    for y in (train, test):
+        rows = y.reshape(len(y), -1)
+        if rows.shape[1] == 1:
+            parts.append(rows[:, 0])
+        elif np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all():
+            parts.append(rows.argmax(axis=1))
+        else:
+            raise InputError(f"{source}: labels of shape {y.shape} are not one class per record.")
+    labels: Array = np.concatenate(parts)
+    if labels.dtype.kind in "SU":
+        labels = np.unique(labels, return_inverse=True)[1]
+    labels = labels.astype(np.float64)
+    if (bad := ~((labels >= 0) & (labels < MAX_CLASSES) & (labels == np.floor(labels)))).any():
+        raise InputError(f"{source}: label {labels[bad][0]:g} is not a class number of 0..{MAX_CLASSES - 1}.")
+    if labels.min() == labels.max():
+        raise InputError(f"{source}: every record has the same label, so there is nothing to learn.")
+    return labels.astype(np.int64)

@@ -1,0 +1,52 @@
+"""Data sets by name: fetched once, checked, and kept in a cache."""
+
+import gzip
+import os
+import zlib
+from pathlib import Path
+
+import pooch
+
+from learning.errors import InputError
+
+HOMES = {
+    "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist",
+    "fashion-mnist": "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion",
+}
+# SHA-256 of the unpacked files, because mirrors compress the same bytes differently.
+CHECKSUMS = {
+    "mnist": {
+        "train-images-idx3-ubyte": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+        "train-labels-idx1-ubyte": "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+        "t10k-images-idx3-ubyte": "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+        "t10k-labels-idx1-ubyte": "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+    },
+    "fashion-mnist": {
+        "train-images-idx3-ubyte": "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
+        "train-labels-idx1-ubyte": "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
+        "t10k-images-idx3-ubyte": "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
+        "t10k-labels-idx1-ubyte": "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
+    },
+}
+
+
+def fetch(name: str) -> Path:
+    """The IDX folder of a named data set. Missing or damaged files are downloaded."""
+    folder = Path(os.environ.get("ROADFED_CACHE") or pooch.os_cache("roadfed")) / name
+    mirror = os.environ.get("ROADFED_MIRROR")
+    home = f"{mirror.rstrip('/')}/{name}" if mirror else HOMES[name]
+    for file, checksum in CHECKSUMS[name].items():
+        url = f"{home}/{file}.gz"
+        try:
+            pooch.retrieve(url, f"sha256:{checksum}", file, folder, downloader=_download_unpacked)
+        except (OSError, ValueError, EOFError, zlib.error) as error:
+            raise InputError(
+                f"Could not download {url}: {error}\n"
+                "Point data.source at a folder that holds the files, or set ROADFED_MIRROR."
+            ) from error
+    return folder
+
+
+def _download_unpacked(url: str, file: str, cache: pooch.Pooch | None) -> None:
+    pooch.HTTPDownloader(chunk_size=2**16, timeout=30)(url, file, cache)
+    Path(file).write_bytes(gzip.decompress(Path(file).read_bytes()))

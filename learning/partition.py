@@ -1,0 +1,91 @@
+"""Dealing the training records to the cloud and the vehicles. A shard is an array of row numbers."""
+
+import numpy as np
+
+from learning.arrays import Array
+from learning.errors import InputError
+from learning.settings import DataSettings
+from learning.streams import stream
+
+MAX_DEALT = 200_000_000
+
+
+def deal(labels: Array, vehicles: int, settings: DataSettings, seed: int) -> tuple[Array, list[Array]]:
+    """The cloud's validation rows, and a shard of the other rows for each vehicle. No shard is empty."""
+    held_back = min(1000, len(labels) // 5) if settings.validation is None else settings.validation
+    if held_back >= len(labels):
+        raise InputError(
+            f"data.validation = {held_back} leaves none of the {len(labels)} records to train on."
+        )
+    order = stream(seed, "validation").permutation(len(labels)).astype(np.int32)
+    validation, rows = order[:held_back], order[held_back:]
+    each = settings.samples_per_vehicle
+    if each is not None and each > len(rows):
+        raise InputError(
+            f"data.samples_per_vehicle = {each}, but there are only {len(rows)} training records."
+        )
+    total = max(len(rows), vehicles) if each is None else each * vehicles
+    if total > MAX_DEALT:
+        raise InputError(f"The fleet would hold {total} records; the limit is {MAX_DEALT}. Lower the count.")
+
+    rng = stream(seed, "partition")
+    if settings.partition == "iid":
+        return validation, np.array_split(np.resize(rows, total), vehicles)
+    if settings.partition == "shards":
+        runs = min(settings.shards_per_vehicle, total // vehicles)
+        return validation, _label_runs(rows, labels, total, vehicles, runs, rng)
+    classes = [rows[labels[rows] == label] for label in np.unique(labels[rows])]
+    if each is None and len(rows) >= vehicles:
+        return validation, _split_classes(classes, vehicles, settings.alpha, rng)
+    return validation, _mix_classes(classes, vehicles, total // vehicles, settings.alpha, rng)
+
+
+def _label_runs(
+    rows: Array, labels: Array, total: int, vehicles: int, runs: int, rng: np.random.Generator
+) -> list[Array]:
+    """The pathological split of McMahan et al. (2017): sort by label, cut into runs, deal a few to each."""
+    # Runs are cut from whole passes over the data, so that no run repeats a record.
+    passes = [rows[: min(len(rows), total - start)] for start in range(0, total, len(rows))]
+    ordered = np.concatenate([part[np.argsort(labels[part], kind="stable")] for part in passes])
+    # Each vehicle gets one run of every column, and the columns' lengths add up to its share.
+    shares = np.diff(np.arange(vehicles + 1) * total // vehicles)
+    lengths = ((shares[:, None] + np.arange(runs)) // runs).ravel()
+    order = rng.permutation(len(lengths))
+    cut = dict(zip(order.tolist(), np.split(ordered, np.cumsum(lengths[order])[:-1]), strict=True))
+    return [np.concatenate([cut[v * runs + run] for run in range(runs)]) for v in range(vehicles)]
+
+
+def _split_classes(
+    classes: list[Array], vehicles: int, alpha: float, rng: np.random.Generator
+) -> list[Array]:
+    """Split each class over the fleet in Dirichlet shares, which gives shards of unequal size."""
+    counts = [rng.multinomial(len(rows), _dirichlet(alpha, vehicles, rng)) for rows in classes]
+    owners = np.concatenate([np.repeat(np.arange(vehicles), count) for count in counts])
+    held = np.sum(counts, axis=0)
+    # A vehicle left with nothing takes a record that is not its owner's only one.
+    spare = np.setdiff1d(np.arange(len(owners)), np.unique(owners, return_index=True)[1])
+    owners[rng.choice(spare, np.count_nonzero(held == 0), replace=False)] = np.flatnonzero(held == 0)
+    ordered = np.concatenate(classes)[np.argsort(owners, kind="stable")]
+    return np.split(ordered, np.cumsum(np.bincount(owners))[:-1])
+
+
+def _mix_classes(
+    classes: list[Array], vehicles: int, each: int, alpha: float, rng: np.random.Generator
+) -> list[Array]:
+    """Give each vehicle `each` records in its own Dirichlet mix of classes."""
+    sizes = np.array([len(rows) for rows in classes])
+    prior = alpha * len(classes) * sizes / sizes.sum()
+    pool, starts, taken = np.concatenate(classes), np.cumsum(sizes) - sizes, np.zeros_like(sizes)
+    shards = []
+    for _ in range(vehicles):
+        counts = rng.multinomial(each, _dirichlet(prior, len(classes), rng))
+        label = np.repeat(np.arange(len(classes)), counts)
+        nth = np.arange(each) - (np.cumsum(counts) - counts)[label]
+        shards.append(pool[starts[label] + (taken[label] + nth) % sizes[label]])
+        taken += counts
+    return shards
+
+
+def _dirichlet(alpha: float | Array, size: int, rng: np.random.Generator) -> Array:
+    shares = rng.dirichlet(np.broadcast_to(alpha, size))
+    return np.asarray(shares / shares.sum())
