@@ -1,0 +1,171 @@
+"""The protocol's vocabulary. Notes are what nodes tell each other; messages are what carries them."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Union
+
+from pydantic import Discriminator, Field, InstanceOf, Tag
+
+from broker.parcel import MAX_PARCEL_BYTES, Piece
+from broker.topics import VEHICLE_PATTERN
+
+Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
+Size = Annotated[int, Field(strict=True, ge=0, le=MAX_PARCEL_BYTES)]
+Amount = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
+Vehicle = Annotated[str, Field(strict=True, pattern=VEHICLE_PATTERN)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to train in a round."""
+
+    round: Count
+    epochs: Annotated[Count, Field(gt=0)]
+    batch_size: Annotated[Count, Field(gt=0)]
+    learning_rate: Amount
+    momentum: Amount
+
+
+@dataclass(frozen=True)
+class Hello:
+    """Vehicle to RSU: I am here. I last joined `round`, and have `finished` with it or not."""
+
+    round: Count
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Status:
+    """RSU to cloud: how my vehicles stand in `round`."""
+
+    round: Count
+    attached: Count
+    waiting: Count
+    """Vehicles that have no place yet."""
+    busy: Count
+    """Vehicles that have a place and no update here yet."""
+    places: Count
+    """The last total that I heard of."""
+    arrived: tuple[Vehicle, ...]
+    """Whose updates have come since the last status that you confirmed."""
+
+
+@dataclass(frozen=True)
+class Open:
+    """Cloud to RSU, with the global state: a round begins."""
+
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Places:
+    """Cloud to RSU: you may invite `total` vehicles in this round, counting those so far."""
+
+    round: Count
+    total: Count
+
+
+@dataclass(frozen=True)
+class Invitation:
+    """RSU to vehicle, with the global state: train, and upload here."""
+
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Update:
+    """Vehicle to RSU, with the update."""
+
+    round: Count
+    samples: Count
+
+
+@dataclass(frozen=True)
+class Close:
+    """Cloud to RSU: take no more updates, and send your manifest."""
+
+    round: Count
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """RSU to cloud: the sound updates that I hold, with the sample count that each vehicle claims."""
+
+    round: Count
+    samples: dict[Vehicle, Count]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Cloud to RSU: combine these updates, and no others."""
+
+    round: Count
+    weights: dict[Vehicle, Annotated[Amount, Field(gt=0)]]
+
+
+@dataclass(frozen=True)
+class Partial:
+    """RSU to cloud, with the partial aggregate."""
+
+    round: Count
+
+
+Note: TypeAlias = Hello | Status | Open | Places | Invitation | Update | Close | Manifest | Weights | Partial
+
+
+def tagged(union: Any) -> Any:
+    """The union as it is validated: each member is a map whose `kind` is its class name."""
+    members = tuple(Annotated[member, Tag(member.__name__)] for member in union.__args__)
+    by_kind = Discriminator(lambda value: str(value.get("kind")) if isinstance(value, dict) else None)
+    return Annotated[Union[members], by_kind]  # noqa: UP007
+
+
+if TYPE_CHECKING:
+    TaggedNote = Note
+else:
+    TaggedNote = tagged(Note)
+
+
+@dataclass(frozen=True)
+class Beacon:
+    """Retained, from the cloud or an RSU to everyone: I am here, so report to me."""
+
+
+@dataclass(frozen=True)
+class Gone:
+    """Every link's will. It travels as an empty payload, which also clears a retained beacon."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A note, and the size of the parcel that goes with it. Repeated until it is answered."""
+
+    serial: Count
+    attempt: Count
+    size: Size
+    note: TaggedNote
+
+
+@dataclass(frozen=True)
+class Want:
+    """Send the offered parcel from `offset` on."""
+
+    serial: Count
+    attempt: Count
+    offset: Size
+
+
+@dataclass(frozen=True)
+class Chunk:
+    serial: Count
+    offset: Size
+    piece: InstanceOf[Piece]
+
+
+@dataclass(frozen=True)
+class Done:
+    """I have all of this offer that I want."""
+
+    serial: Count
+
+
+Message: TypeAlias = Beacon | Gone | Offer | Want | Chunk | Done
