@@ -1,0 +1,1 @@
+"""The cloud: rounds, and global aggregation."""

@@ -1,0 +1,1 @@
+"""The roadside unit: admission of vehicles, and aggregation at the edge."""

@@ -1,0 +1,1 @@
+"""The vehicle: attachment and handover, and local training."""
