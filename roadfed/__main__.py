@@ -1,0 +1,3 @@
+from roadfed.cli import main
+
+main()

@@ -1,0 +1,48 @@
+"""Why a run ended, in a sentence that says what to change."""
+
+from collections import Counter
+
+from learning.settings import TrainingSettings
+from scenarios.journal import Journal
+
+ADVICE = {
+    "late": "Updates were not ready by the deadline: raise training.deadline, or see `roadfed check`.",
+    "out-of-range": "Vehicles left coverage before they could upload: add RSUs, range or rate.",
+    "invalid": "Updates were refused ({detail}). If the model diverged, lower training.learning_rate.",
+    "rsu-lost": "RSUs vanished with the updates that they held, or sent partials of the wrong size.",
+    None: "No vehicle finished downloading the model: raise training.deadline, or see `roadfed check`.",
+}
+
+
+def explain(journal: Journal, training: TrainingSettings) -> str:
+    assert journal.ended
+    done = f"{len(journal.rounds)} of {training.rounds} rounds"
+    match journal.ended.ending:
+        case "rounds":
+            missed = " The target accuracy was not reached." if training.target_accuracy else ""
+            return f"Finished {done}.{missed}{_if_fruitless(journal)}"
+        case "target":
+            return f"Reached {training.target_accuracy:.2%} on the validation records after {done}."
+        case "world-ended":
+            return (
+                f"Stopped after {done}: the world ended at {journal.seconds:.0f} s. "
+                f"For more, use a longer trace or mobility.duration.{_if_fruitless(journal)}"
+            )
+        case "stalled":
+            return f"Gave up after {done}.{_if_fruitless(journal)}"
+        case "interrupted":
+            return f"Interrupted after {done}."
+        case "failed":
+            return f"Failed after {done}: {journal.ended.detail}."
+
+
+def _if_fruitless(journal: Journal) -> str:
+    """If the last rounds accepted nothing, how many they were and the commonest cause."""
+    last_good = max((done.round for done in journal.rounds if done.updates), default=0)
+    if last_good == len(journal.rounds):
+        return ""
+    lost = [seen for seen in journal.fates() if seen.round > last_good and seen.fate in ADVICE]
+    cause = Counter(seen.fate for seen in lost).most_common(1)[0][0] if lost else None
+    detail = next((seen.detail for seen in lost if seen.detail), "")
+    since = f"since round {last_good}" if last_good else "in any round"
+    return f" No update was accepted {since}. {ADVICE[cause].format(detail=detail)}"

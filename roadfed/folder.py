@@ -1,0 +1,72 @@
+"""The run folder. A run writes only into a folder that it found empty."""
+
+import itertools
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from learning.errors import InputError
+from roadfed.result import Result
+from scenarios.schema import Scenario
+
+# A cell that starts so is a formula to a spreadsheet, unless it is just a number.
+FORMULA = r"^(?![+-]?\d+(?:\.\d+)?$)(?=[=+\-@\t\r])"
+
+
+class RunFolder:
+    def __init__(self, path: Path, numbered: bool = False) -> None:
+        """With `numbered`, the folder is the first free one of PATH-1, PATH-2 and so on."""
+        self.path, self._numbered = path, numbered
+        if not numbered and os.path.lexists(path) and not (path.is_dir() and not any(path.glob("*"))):
+            raise InputError(
+                f"{path} already exists and is not an empty folder. Name a new one for this run."
+            )
+
+    def claim(self, scenario: Scenario) -> None:
+        """Make the folder this run's, even against another that starts at the same moment."""
+        try:
+            if self._numbered:
+                self.path = _first_free(self.path)
+            self.path.mkdir(parents=True, exist_ok=True)
+            with (self.path / "scenario.toml").open("x", encoding="utf-8") as file:
+                file.write(scenario.toml())
+        except OSError as error:
+            raise InputError(f"Cannot write the run folder {self.path}: {error.strerror}.") from error
+
+    def write(self, name: str, data: bytes) -> None:
+        """Whole or not at all, and on the disk before it returns."""
+        draft = self.path / f".{name}.part"
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path / name)
+
+    def complete(self, result: Result, files: Mapping[str, bytes], report: str) -> None:
+        for name, data in files.items():
+            self.write(name, data)
+        for name in ("rounds", "updates", "transfers"):
+            self.write(f"{name}.csv", _csv(getattr(result, name)))
+        self.write("summary.json", json.dumps(result.summary, indent=2, allow_nan=False).encode() + b"\n")
+        self.write("report.html", report.encode())
+
+
+def _first_free(stem: Path) -> Path:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    numbers = itertools.count(1)
+    while True:
+        path = stem.with_name(f"{stem.name}-{next(numbers)}")
+        try:
+            path.mkdir()
+        except FileExistsError:
+            continue
+        return path
+
+
+def _csv(table: pd.DataFrame) -> bytes:
+    text = table.select_dtypes(exclude="number").astype(object)
+    safe = table.assign(**{str(name): text[name].str.replace(FORMULA, "'", regex=True) for name in text})
+    return safe.to_csv(index=False, lineterminator="\n").encode()

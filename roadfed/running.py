@@ -1,0 +1,85 @@
+"""A run from start to finish: prepare, drive, and keep the results however it ends."""
+
+import contextlib
+import logging
+import os
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from broker.records import RunEnded
+from learning.cores import single_threaded_torch
+from roadfed.folder import RunFolder
+from roadfed.report import render_report
+from roadfed.result import Result, conclude
+from scenarios.cast import Cast
+from scenarios.journal import Journal, Round
+from scenarios.schema import Scenario
+from scenarios.scribe import Scribe
+from scenarios.virtual import Simulation
+
+log = logging.getLogger("roadfed")
+
+
+def run(
+    scenario: Scenario,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    live: bool = False,
+    broker: str | None = None,
+    on_round: Callable[[Round], object] | None = None,
+) -> Result:
+    """Run `scenario` in virtual time, or with `live` over MQTT: on `broker`, or else on a private Mosquitto.
+
+    `out` names a new or empty run folder; without it nothing is written. Bad input raises `InputError`
+    before any training. An exception during the run is raised again once the folder is complete.
+    """
+    folder = None if out is None else RunFolder(Path(out).expanduser())
+    result, error = attempt(scenario, folder, live, broker, on_round)
+    if error:
+        raise error
+    if result.summary["ending"] not in ("rounds", "target"):
+        log.warning(result.summary["message"])
+    return result
+
+
+def attempt(
+    scenario: Scenario,
+    folder: RunFolder | None,
+    live: bool,
+    broker: str | None,
+    on_round: Callable[[Round], object] | None,
+) -> tuple[Result, BaseException | None]:
+    """The result, and the exception that cut the run short if one did. A broker's URL implies `live`."""
+    live = live or broker is not None
+    journal = Journal()
+    failure: BaseException | None = None
+    scribe = Scribe(journal, on_round, folder.write if folder else None)
+    with single_threaded_torch():
+        with contextlib.ExitStack() as stack:
+            if live:
+                from scenarios.live import LiveRun, working_broker
+
+                endpoint = stack.enter_context(working_broker(broker))
+            cast = Cast(scenario, live)
+            if folder:
+                folder.claim(cast.resolved())
+            try:
+                (LiveRun(cast, scribe, endpoint) if live else Simulation(cast, scribe)).run()
+            except KeyboardInterrupt as error:
+                failure = error
+                journal.end(journal.seconds, RunEnded("interrupted"))
+            except Exception as error:
+                failure = error
+                journal.end(journal.seconds, RunEnded("failed", _describe(error)))
+        result = conclude(cast, journal, folder.path if folder else None)
+    if folder:
+        folder.complete(result, journal.files, render_report(result, cast.world))
+    return result, failure
+
+
+def _describe(error: Exception) -> str:
+    """The exception, and the last line outside the libraries that it came through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((f for f in reversed(frames) if "-packages" not in f.filename), frames[-1])
+    return f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"

@@ -1,0 +1,1 @@
+"""Scenarios, the world that they describe, and the two runners: virtual time and live MQTT."""

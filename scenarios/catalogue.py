@@ -1,0 +1,27 @@
+"""The built-in scenarios. The first line of each file is a comment that describes it."""
+
+from pathlib import Path
+
+from learning.errors import InputError, nearest
+
+FOLDER = Path(__file__).parent / "builtin"
+
+
+def built_in() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
+
+
+def describe(path: Path) -> str:
+    return path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
+
+
+def locate(source: str) -> Path:
+    """A built-in's name always means the built-in, whatever the working folder holds."""
+    scenarios = built_in()
+    path = scenarios.get(source) or Path(source).expanduser()
+    if not path.is_file():
+        choices = [*scenarios, *map(str, sorted(path.parent.glob("*.toml")))]
+        raise InputError(
+            f"{source} is neither a scenario file nor a built-in scenario. {nearest(source, choices)}"
+        )
+    return path

@@ -1,0 +1,93 @@
+"""The kinds of mobility, each of which makes tracks."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from learning import plugins
+from learning.arrays import Array
+from learning.errors import InputError
+from learning.streams import stream
+from scenarios.fcd import read_fcd
+from scenarios.settings import MobilitySettings
+from scenarios.tracks import FOREVER, MAX_POSITIONS, Tracks
+
+DEFAULT_VEHICLES = 200
+DEFAULT_DURATION = 3600.0
+HEADINGS = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])
+
+
+def moving(settings: MobilitySettings, vehicles: int | None, seed: int) -> Tracks:
+    rng = stream(seed, "mobility")
+    if settings.path:
+        tracks = read_fcd(Path(settings.path))
+        tracks = tracks.until(settings.duration) if settings.duration else tracks
+        return _equipped(tracks, vehicles, rng) if vehicles else tracks
+    count, duration = vehicles or DEFAULT_VEHICLES, settings.duration or DEFAULT_DURATION
+    if settings.kind == "grid":
+        return _grid(settings, count, duration, rng).until(duration)
+    return _scripted(settings.kind, count, duration, rng).until(duration)
+
+
+def parked(settings: MobilitySettings, vehicles: int | None, sites: Array, reach: float) -> Tracks:
+    """Vehicle i stands by RSU i modulo their number, and nearer to it than to any other."""
+    count = vehicles or DEFAULT_VEHICLES
+    spacing = np.array([np.partition([*np.hypot(*(sites - site).T), np.inf], 1)[1] for site in sites])
+    turn, rsu = np.divmod(np.arange(count), len(sites))
+    radius = 0.4 * np.minimum(spacing[rsu], min(reach, 100)) * np.sqrt((turn + 1) / (turn.max() + 1))
+    xy = sites[rsu] + radius[:, None] * np.stack([np.cos(2.4 * turn), np.sin(2.4 * turn)], axis=1)
+    time = np.tile([0.0, settings.duration or FOREVER], count)
+    return Tracks.from_samples(
+        _numbered(count), np.repeat(np.arange(count), 2), time, np.repeat(xy, 2, axis=0)
+    )
+
+
+def _numbered(count: int) -> list[str]:
+    return [f"v{number:0{len(str(count - 1))}}" for number in range(count)]
+
+
+def _equipped(tracks: Tracks, vehicles: int, rng: np.random.Generator) -> Tracks:
+    if vehicles > len(tracks.names):
+        raise InputError(f"fleet.vehicles = {vehicles}, but the trace has only {len(tracks.names)} vehicles.")
+    return tracks.only(np.sort(rng.permutation(len(tracks.names))[:vehicles]))
+
+
+def _grid(settings: MobilitySettings, count: int, duration: float, rng: np.random.Generator) -> Tracks:
+    """At each junction a vehicle takes a random street other than the one it came by."""
+    steps = math.ceil(duration * 1.3 * settings.speed / settings.block_length) + 2
+    if steps * count > MAX_POSITIONS or steps > 1_000_000:
+        raise InputError("The grid would need too many positions. Lower mobility.duration or fleet.vehicles.")
+    seconds_per_block = settings.block_length / (settings.speed * rng.uniform(0.7, 1.3, count))
+    head_start, heading = rng.random(count), rng.integers(4, size=count)
+    junctions = np.empty((steps, count, 2))
+    junctions[0] = rng.integers(settings.blocks + 1, size=(count, 2))
+    for step in range(1, steps):
+        ahead = junctions[step - 1][:, None] + HEADINGS
+        is_open = ((ahead >= 0) & (ahead <= settings.blocks)).all(axis=2)
+        is_open[np.arange(count), (heading + 2) % 4] = False
+        heading = np.argmax(is_open * (1 + rng.random((count, 4))), axis=1)
+        junctions[step] = ahead[np.arange(count), heading]
+    # Vehicles start part of the way along their first street.
+    junctions[0] += head_start[:, None] * (junctions[1] - junctions[0])
+    time = np.maximum(np.arange(steps)[:, None] - head_start, 0) * seconds_per_block
+    vehicle = np.tile(np.arange(count), steps)
+    return Tracks.from_samples(
+        _numbered(count), vehicle, time.ravel(), junctions.reshape(-1, 2) * settings.block_length
+    )
+
+
+def _scripted(spec: str, count: int, duration: float, rng: np.random.Generator) -> Tracks:
+    script = plugins.find(spec, {})
+    with plugins.blamed_on(spec, "making the tracks"):
+        table = pd.DataFrame(script(count, duration, rng))
+        if missing := [column for column in ("id", "time", "x", "y") if column not in table]:
+            raise InputError(
+                f"{spec} must return the columns id, time, x and y. It lacks {', '.join(missing)}."
+            )
+        values = table[["time", "x", "y"]].to_numpy(float)
+    if not len(values) or not np.isfinite(values).all() or values[:, 0].min() < 0:
+        raise InputError(f"{spec} must return rows with finite positions, and times from 0.")
+    vehicle, names = pd.factorize(table["id"].astype(str))
+    return Tracks.from_samples(list(names), vehicle, values[:, 0], values[:, 1:])

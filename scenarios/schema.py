@@ -1,0 +1,108 @@
+"""A scenario: every package's settings, composed, and read from a file with overrides."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from pydantic import Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from learning.errors import InputError, nearest
+from learning.section import Section, Whole
+from learning.settings import DataSettings, ModelSettings, TrainingSettings
+from learning.text import read_text
+from rsu_edge.settings import RsuSettings
+from scenarios import catalogue
+from scenarios.settings import MobilitySettings, RadioSettings
+from vehicle_obu.settings import FleetSettings
+
+# Overriding the first key sets aside the file's value of the second, which could only contradict it.
+DISPLACES = {"rsus.count": "rsus.positions", "rsus.positions": "rsus.count"}
+
+
+class Scenario(Section):
+    seed: Whole = Field(default=1, ge=0, lt=2**63, description="Decides every random draw of a virtual run.")
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    fleet: FleetSettings = FleetSettings()
+    mobility: MobilitySettings = MobilitySettings()
+    rsus: RsuSettings = RsuSettings()
+    radio: RadioSettings = RadioSettings()
+    training: TrainingSettings = TrainingSettings()
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Scenario":
+        """Read a TOML file or a built-in scenario. `overrides` maps keys such as `training.rounds` to values.
+
+        Paths in the file are relative to it, and paths in `overrides` to the working folder.
+        None unsets a key.
+        """
+        path = catalogue.locate(os.fspath(source))
+        try:
+            values = _flat(tomlkit.parse(read_text(path)).unwrap())
+        except tomlkit.exceptions.TOMLKitError as error:
+            raise InputError(f"{source} is not valid TOML: {error}") from error
+        given = _flat(overrides or {})
+        for key in given.keys() & DISPLACES.keys():
+            values.pop(DISPLACES[key], None)
+        if given.get("mobility.kind", "trace") != "trace":
+            values.pop("mobility.path", None)
+
+        def where(key: str) -> str:
+            return "" if key in given else f"{source}: "
+
+        sections: dict[str, Any] = {}
+        for key, value in (values | given).items():
+            if key not in KEYS:
+                raise InputError(f"{where(key)}{key} is not a setting. {_suggestion(key)}")
+            if value is not None:
+                section, _, name = key.rpartition(".")
+                (sections.setdefault(section, {}) if section else sections)[name] = _plain(value)
+        try:
+            context = {"folder_of": lambda key: Path.cwd() if key in given else path.parent}
+            return cls.model_validate(sections, context=context)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(map(str, first["loc"]))
+            raise InputError(where(key) + _explain(key, first)) from None
+
+    def toml(self) -> str:
+        """The scenario as a file that `load` reads back."""
+        return tomlkit.dumps(self.model_dump(exclude_none=True))
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+KEYS = tuple(_flat(Scenario().model_dump()))
+
+
+def _plain(value: Any) -> Any:
+    """Scripts pass paths and NumPy scalars."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _suggestion(key: str) -> str:
+    section, _, name = key.lower().rpartition(".")
+    elsewhere = [known for known in KEYS if known.rpartition(".")[2] == name]
+    if len(elsewhere) == 1:
+        return f"Did you mean {elsewhere[0]}?"
+    if siblings := [known for known in KEYS if known.startswith(f"{section or name}.")]:
+        return nearest(key, siblings, cutoff=0.85)
+    return nearest(key, KEYS, otherwise=f"The sections are {', '.join(list(Scenario.model_fields)[1:])}.")
+
+
+def _explain(key: str, error: ErrorDetails) -> str:
+    problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if key not in KEYS:
+        return problem
+    value = f'"{error["input"]}"' if isinstance(error["input"], str) else repr(error["input"])
+    return f"{key} = {value} {problem.removesuffix('.')}."

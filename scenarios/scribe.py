@@ -1,0 +1,25 @@
+"""Carries out `Record` and `Persist` for both runners."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from broker.contract import Seconds
+from broker.records import Entry
+from scenarios.journal import Journal, Round
+
+
+@dataclass
+class Scribe:
+    journal: Journal
+    on_round: Callable[[Round], object] | None = None
+    store: Callable[[str, bytes], None] | None = None
+
+    def record(self, node: str, now: Seconds, entry: Entry) -> None:
+        finished = self.journal.record(node, now, entry)
+        if finished and self.on_round:
+            self.on_round(finished)
+
+    def persist(self, name: str, data: bytes) -> None:
+        if self.store:
+            self.store(name, data)
+        self.journal.files[name] = data

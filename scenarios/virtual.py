@@ -1,0 +1,183 @@
+"""The virtual driver: carries out the nodes' actions on SimPy's clock."""
+
+from dataclasses import dataclass, field
+
+from broker.contract import (
+    Action,
+    CancelTimer,
+    Connect,
+    Disconnect,
+    Event,
+    JobDone,
+    Persist,
+    Record,
+    RunJob,
+    Send,
+    SetTimer,
+    Started,
+    Stopped,
+    Subscribe,
+    TimerFired,
+)
+from broker.node import CourierNode
+from broker.records import RunEnded
+from scenarios import workshop
+from scenarios.cast import Cast
+from scenarios.clock import Agenda, Clock
+from scenarios.journal import Journal
+from scenarios.network import Frame, Lapsed, Network, NetworkState, Through
+from scenarios.scribe import Scribe
+from scenarios.world import Traffic
+
+
+@dataclass
+class Resident:
+    """A node, and what the driver owes it."""
+
+    node: CourierNode
+    timers: dict[str, int] = field(default_factory=dict)
+    links: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Alarm:
+    address: str
+    name: str
+
+
+@dataclass(frozen=True)
+class JobDue:
+    address: str
+    number: int
+
+
+@dataclass(frozen=True)
+class TrafficChanges:
+    pass
+
+
+@dataclass(frozen=True)
+class WorldEnds:
+    pass
+
+
+@dataclass
+class State:
+    """All of a virtual run that is not fixed by its scenario. See `snapshot` for saving it."""
+
+    journal: Journal
+    agenda: Agenda = field(default_factory=Agenda)
+    network: NetworkState = field(default_factory=NetworkState)
+    traffic: Traffic = field(default_factory=Traffic)
+    residents: dict[str, Resident] = field(default_factory=dict)
+    jobs: dict[int, workshop.Job] = field(default_factory=dict)
+    jobs_started: int = 0
+
+
+class Simulation:
+    def __init__(self, cast: Cast, scribe: Scribe, state: State | None = None) -> None:
+        """Starts a run, or goes on from a restored `state`, whose journal the scribe then keeps."""
+        self.state = state or State(scribe.journal)
+        scribe.journal = self.state.journal
+        self._cast, self._scribe = cast, scribe
+        self.clock = Clock(self.state.agenda, self._happen)
+        self.network = Network(self.state.network, cast.world, self.clock, scribe.journal, self._feed)
+        if state is None:
+            self.clock.after(cast.world.tracks.duration, WorldEnds())
+            for address, node in cast.infrastructure().items():
+                self._admit(address, node)
+            self._await_traffic()
+
+    def run(self) -> None:
+        """Until the run ends, whatever ends it."""
+        journal = self.state.journal
+        try:
+            while journal.ended is None:
+                self.clock.step()
+        finally:
+            journal.seconds = self.clock.now
+            for address in list(self.state.residents):
+                self._feed(address, Stopped())
+
+    def remove(self, address: str) -> None:
+        """The node vanishes without a goodbye."""
+        resident = self.state.residents[address]
+        for link in resident.links:
+            self.network.cut(address, link)
+        self._feed(address, Stopped())
+        for booking in resident.timers.values():
+            self.clock.cancel(booking)
+        del self.state.residents[address]
+
+    def _admit(self, address: str, node: CourierNode) -> None:
+        self.state.residents[address] = Resident(node)
+        self._feed(address, Started())
+
+    def _happen(self, item: Frame | Through | Lapsed | Alarm | JobDue | TrafficChanges | WorldEnds) -> None:
+        state = self.state
+        match item:
+            case Frame() | Through() | Lapsed():
+                self.network.happen(item)
+            case Alarm(address, name):
+                del state.residents[address].timers[name]
+                self._feed(address, TimerFired(name))
+            case JobDue(address, number):
+                job = state.jobs[number]
+                if address in state.residents:
+                    self._feed(
+                        address,
+                        JobDone(job, workshop.finish(self._cast, job, state.jobs.values(), state.journal)),
+                    )
+                del state.jobs[number]
+            case TrafficChanges():
+                self._move()
+            case WorldEnds():
+                state.journal.end(self.clock.now, RunEnded("world-ended"))
+
+    def _await_traffic(self) -> None:
+        if (time := self.state.traffic.next_time(self._cast.world)) is not None:
+            self.clock.after(time - self.clock.now, TrafficChanges())
+
+    def _move(self) -> None:
+        vehicle, moved, gone = self.state.traffic.advance(self._cast.world)
+        if vehicle not in self.state.residents:
+            self.state.journal.vehicles_seen += 1
+            self._admit(vehicle, self._cast.vehicle(vehicle))
+        for rsu in self.state.residents[vehicle].links:
+            if rsu not in moved.in_range:
+                self.network.cut(vehicle, rsu)
+        self._feed(vehicle, moved)
+        if gone:
+            self.remove(vehicle)
+        self._await_traffic()
+
+    def _feed(self, address: str, event: Event) -> None:
+        resident = self.state.residents[address]
+        for action in resident.node.handle(event, self.clock.now):
+            self._perform(address, resident, action)
+
+    def _perform(self, address: str, resident: Resident, action: Action) -> None:
+        match action:
+            case Send():
+                self.network.send(address, action)
+            case SetTimer(name, delay):
+                self.clock.cancel(resident.timers.get(name))
+                resident.timers[name] = self.clock.after(delay, Alarm(address, name))
+            case CancelTimer(name):
+                self.clock.cancel(resident.timers.pop(name, None))
+            case Record(entry):
+                self._scribe.record(address, self.clock.now, entry)
+            case Subscribe():
+                self.network.subscribe(address, action)
+            case Connect(link):
+                resident.links.append(link)
+                self.network.connect(address, action)
+            case Disconnect(link):
+                resident.links.remove(link)
+                self.network.disconnect(address, link)
+            case RunJob(job):
+                self.state.jobs_started += 1
+                self.state.jobs[self.state.jobs_started] = job
+                self.clock.after(workshop.duration(self._cast, job), JobDue(address, self.state.jobs_started))
+            case Persist(name, data):
+                self._scribe.persist(name, data)
