@@ -28,7 +28,7 @@ class Records:
 
     def batch(self, rows: Array | slice) -> tuple[torch.Tensor, torch.Tensor]:
         x = torch.from_numpy(self.x[rows].astype(np.float32))
-        return x.div_(255) if self.x.dtype == np.uint8 else x, torch.from_numpy(self.y[rows])
+        return x.mul_(1 / 255) if self.x.dtype == np.uint8 else x, torch.from_numpy(self.y[rows])
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,12 @@ class CohortForm:
             raise Unbatchable(f"its forward cannot be traced ({error})".splitlines()[0]) from error
         self._input, *body, output = self._module.graph.nodes
         self._output = output.args[0]
+        # Records that are flattened at once need never take the image layout.
+        self._takes_images = len(input_shape) == 3 and any(
+            _kind(self._module, user) not in RESHAPE or len(self._shape(user)) > 1
+            for user in self._input.users
+            if self._is_activation(user)
+        )
         self.dense: set[str] = set()
         """Weights of linear layers, whose gradient is added in place and never formed."""
         self._steps = [
@@ -61,7 +67,7 @@ class CohortForm:
 
     def __call__(self, step: Pass, x: Tensor) -> Tensor:
         """Scores `[vehicles, batch, classes]` of records `[vehicles, batch, ...]`."""
-        values = {self._input: stacked.stack(x if x.ndim == 5 else x.flatten(2))}
+        values = {self._input: stacked.stack(x) if self._takes_images else x.flatten(2)}
         for node, inputs, run in self._steps:
             values[node] = run(step, *(values[source] for source in inputs))
         return values[self._output]

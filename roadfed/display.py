@@ -7,7 +7,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from roadfed.result import Result
+from roadfed.result import Result, why_lost
 from scenarios.journal import Round
 
 
@@ -43,18 +43,16 @@ def _line(done: Round, rounds: int) -> str:
 
 def closing_lines(result: Result) -> str:
     summary = result.summary
-    lost = ", ".join(f"{count} {fate}" for fate, count in summary["updates_lost_by_fate"].items())
+    accuracy = "not measured" if summary["accuracy"] is None else f"{summary['accuracy']:.2%}"
     if summary["engine"] == "cohort":
         training = f"in cohorts of {summary['mean_cohort'] or 0:.1f} vehicles on average"
     else:
         training = f"one vehicle at a time ({summary['engine_note']})"
-    accuracy = "not measured" if summary["accuracy"] is None else f"{summary['accuracy']:.2%}"
     lines = [
-        *([] if result.failed else [summary["message"]]),
         f"Accuracy  {accuracy}",
-        f"Time      {summary['simulated_seconds']:.1f} s simulated, {summary['wall_seconds']:.1f} s of wall time",
-        f"Updates   {summary['updates_accepted']} accepted, {summary['updates_lost']} lost"
-        + (f" ({lost})" if lost else ""),
+        f"Time      {summary['simulated_seconds']:.1f} s simulated, {summary['wall_seconds']:.1f} s wall",
+        f"Updates   {summary['updates_accepted']} accepted, {summary['updates_lost']} lost{why_lost(summary)}",
         f"Trained   {training}",
+        f"Results   {result.folder}, with report.html",
     ]
-    return "\n".join([*lines, f"Report    {result.folder / 'report.html'}"] if result.folder else lines)
+    return "\n".join(lines if result.failed else [summary["message"], *lines])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from learning.arrays import Array
-from roadfed.result import Result
+from roadfed.result import Result, why_lost
 from scenarios.tracks import Tracks
 from scenarios.world import World
 
@@ -27,13 +27,12 @@ def render_report(result: Result, world: World) -> str:
         "by-time": _accuracy(result, "simulated_seconds", "Simulated time (s)"),
         "map": _map(result, world, moment),
     }
-    lost = ", ".join(f"{count} {fate}" for fate, count in summary["updates_lost_by_fate"].items())
     cards = {
         "test accuracy": "\N{EN DASH}" if summary["accuracy"] is None else f"{summary['accuracy']:.2%}",
         "rounds": summary["rounds"],
         "simulated time": f"{summary['simulated_seconds']:,.1f} s",
         "updates accepted": f"{summary['updates_accepted']:,}",
-        f"updates lost{': ' * bool(lost)}{lost}": f"{summary['updates_lost']:,}",
+        f"updates lost{why_lost(summary)}": f"{summary['updates_lost']:,}",
         "over the air": f"{(summary['bytes_up'] + summary['bytes_down']) / 1e6:,.1f} MB",
     }
     return Template(files("roadfed").joinpath("report.html").read_text(encoding="utf-8")).substitute(

@@ -70,6 +70,12 @@ class Result:
         return f"<Result: accuracy {self.summary['accuracy']}. {self.summary['message']}>"
 
 
+def why_lost(summary: dict[str, Any]) -> str:
+    """Such as " (3 late, 1 surplus)", or nothing."""
+    counts = ", ".join(f"{count} {fate}" for fate, count in summary["updates_lost_by_fate"].items())
+    return counts and f" ({counts})"
+
+
 def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
     learner, trainer, fates = cast.learner, cast.learner.trainer, journal.fates()
     if MODEL_FILE not in journal.files:

@@ -52,9 +52,8 @@ def attempt(
 ) -> tuple[Result, BaseException | None]:
     """The result, and the exception that cut the run short if one did. A broker's URL implies `live`."""
     live = live or broker is not None
-    journal = Journal()
     failure: BaseException | None = None
-    scribe = Scribe(journal, on_round, folder.write if folder else None)
+    scribe = Scribe(Journal(), on_round, folder.write if folder else None)
     with single_threaded_torch():
         with contextlib.ExitStack() as stack:
             if live:
@@ -68,13 +67,13 @@ def attempt(
                 (LiveRun(cast, scribe, endpoint) if live else Simulation(cast, scribe)).run()
             except KeyboardInterrupt as error:
                 failure = error
-                journal.end(journal.seconds, RunEnded("interrupted"))
+                scribe.journal.end(scribe.journal.seconds, RunEnded("interrupted"))
             except Exception as error:
                 failure = error
-                journal.end(journal.seconds, RunEnded("failed", _describe(error)))
-        result = conclude(cast, journal, folder.path if folder else None)
+                scribe.journal.end(scribe.journal.seconds, RunEnded("failed", _describe(error)))
+        result = conclude(cast, scribe.journal, folder.path if folder else None)
     if folder:
-        folder.complete(result, journal.files, render_report(result, cast.world))
+        folder.complete(result, scribe.journal.files, render_report(result, cast.world))
     return result, failure
 
 

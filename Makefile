@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: demo test lint system-packages
+
+demo: .venv/.demo
+	$(BIN)/roadfed run city
+
+test: .venv/.dev system-packages
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/.demo
+
+# The tests need Mosquitto. Chromium is for one test of the report, which skips without it.
+system-packages:
+	@PATH="$$PATH:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin"; \
+	if command -v mosquitto >/dev/null; then :; \
+	elif command -v apt-get >/dev/null; then $(SUDO) apt-get update -q && $(SUDO) apt-get install -qy mosquitto; \
+	elif command -v dnf >/dev/null; then $(SUDO) dnf install -y mosquitto; \
+	elif command -v brew >/dev/null; then brew install mosquitto; \
+	else echo "Install Mosquitto, then run make test again." >&2; exit 1; fi

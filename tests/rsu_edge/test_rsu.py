@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+
+from broker.contract import Received, Record, RunJob, Send
+from broker.courier import Courier
+from broker.messages import (
+    Chunk,
+    Close,
+    Done,
+    Gone,
+    Hello,
+    Invitation,
+    Offer,
+    Open,
+    Places,
+    Plan,
+    Update,
+    Want,
+)
+from broker.parcel import Parcel, Piece
+from broker.records import UpdateSeen
+from rsu_edge.admission import Admission
+from rsu_edge.node import Rsu
+
+PARCEL = Parcel.of({"w": np.zeros(4, np.float32)})
+PLAN = Plan(1, 1, 1, 0.1, 0.0)
+
+
+def hear(rsu, sender, message):
+    return rsu.handle(Received("backhaul" if sender == "cloud" else "road", sender, message), 0.0)
+
+
+def tell(rsu, sender, note, parcel=None):
+    actions = hear(rsu, sender, Offer(1, 0, parcel.size if parcel else 0, note))
+    return actions + (hear(rsu, sender, Chunk(1, 0, Piece(parcel, 0, parcel.size))) if parcel else [])
+
+
+def invited(actions):
+    return [
+        a.to
+        for a in actions
+        if isinstance(a, Send) and isinstance(getattr(a.message, "note", None), Invitation)
+    ]
+
+
+def replies(actions):
+    return [type(a.message) for a in actions if isinstance(a, Send)]
+
+
+@pytest.fixture
+def serving():
+    """An RSU of capacity 2 with four vehicles and places for all, and the two that it has invited."""
+    rsu = Rsu(Courier(1024), "rsu:r", PARCEL.size, Admission(2, np.random.default_rng(0)))
+    for name in "abcd":
+        tell(rsu, f"vehicle:{name}", Hello(0, False))
+    tell(rsu, "cloud", Open(PLAN), PARCEL)
+    return rsu, invited(tell(rsu, "cloud", Places(1, 4)))
+
+
+def test_a_slot_is_given_on_when_its_vehicle_finishes_or_vanishes(serving):
+    rsu, (first, second) = serving
+    [third] = invited(tell(rsu, first, Update(1, 5), PARCEL))
+    [fourth] = invited(hear(rsu, second, Gone()))
+    assert len({first, second, third, fourth}) == 4
+
+
+def test_a_vehicle_handed_over_in_mid_work_goes_first(serving):
+    rsu, (first, _) = serving
+    assert invited(tell(rsu, "vehicle:z", Hello(1, False))) == []
+    assert invited(hear(rsu, first, Gone())) == ["vehicle:z"]
+
+
+def test_only_the_first_update_of_an_invited_vehicle_is_held(serving):
+    rsu, (first, second) = serving
+    tell(rsu, first, Update(1, 5), PARCEL)
+    assert replies(tell(rsu, first, Update(1, 500), PARCEL)) == [Done]
+    assert replies(tell(rsu, second, Update(0, 5), PARCEL)) == [Done]
+    assert replies(tell(rsu, "vehicle:uninvited", Update(1, 5), PARCEL)) == []
+    [job] = [a.job for a in tell(rsu, "cloud", Close(1)) if isinstance(a, RunJob)]
+    assert list(job.parcels) == [first]
+    assert rsu.samples == {first: 5}
+    assert replies(tell(rsu, second, Update(1, 5), PARCEL)) == [Done]
+
+
+def test_an_update_of_the_wrong_size_is_refused_unread(serving):
+    rsu, (first, _) = serving
+    actions = hear(rsu, first, Offer(1, 0, 10**9, Update(1, 5)))
+    assert Want not in replies(actions)
+    assert [a.entry.fate for a in actions if isinstance(a, Record) and isinstance(a.entry, UpdateSeen)] == [
+        "invalid"
+    ]
+
+
+def test_a_vehicle_cannot_close_the_round(serving):
+    rsu, (first, _) = serving
+    tell(rsu, first, Close(1))
+    assert rsu.plan == PLAN
