@@ -1,16 +1,25 @@
-"""What the sections of a scenario file share: strictness, and values that name a file."""
+"""What the sections of a scenario file share: validation, and values that name a file."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
 
 from learning.errors import nearest
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        """A choice may be in any letter case. No setting is a switch, and true must not pass for 1."""
+        if isinstance(value, bool):
+            raise ValueError("should not be true or false")
+        is_choice = get_origin(cls.model_fields[str(info.field_name)].annotation) is Literal
+        return value.lower() if is_choice and isinstance(value, str) else value
 
 
 def _absolute(path: str, info: ValidationInfo) -> str:
@@ -20,19 +29,15 @@ def _absolute(path: str, info: ValidationInfo) -> str:
     return str((folder_of(key) / Path(path).expanduser()).resolve())
 
 
-def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-Whole = Annotated[int, BeforeValidator(_whole)]
-"""An integer, which may be written 1e3 or 10.0."""
-
 FilePath = Annotated[str, AfterValidator(_absolute)]
 
 
 def name_or_path(*names: str) -> AfterValidator:
     def resolve(value: str, info: ValidationInfo) -> str:
-        return value if value in names else _absolute(value, info)
+        path = _absolute(value, info)
+        # "MNIST" is the data set's name unless there is a folder called so, as torchvision makes.
+        is_name = value in names or (value.lower() in names and not Path(path).exists())
+        return value.lower() if is_name else path
 
     return AfterValidator(resolve)
 
@@ -42,8 +47,8 @@ def name_or_plugin(*names: str) -> AfterValidator:
         file, _, attribute = value.rpartition(":")
         if file.endswith(".py") and attribute.isidentifier():
             return f"{_absolute(file, info)}:{attribute}"
-        if value not in names:
+        if value.lower() not in names:
             raise ValueError(f'is not known. {nearest(value, names)} Your own is named "file.py:name".')
-        return value
+        return value.lower()
 
     return AfterValidator(resolve)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from learning.section import Section, Whole, name_or_path, name_or_plugin
+from learning.section import Section, name_or_path, name_or_plugin
 
 DATA_SETS = ("mnist-sample", "mnist", "fashion-mnist")
 
@@ -20,18 +20,18 @@ class DataSettings(Section, title="data"):
     alpha: float = Field(
         default=1.0, ge=0.001, le=1e6, description="Dirichlet concentration. Smaller is more skewed."
     )
-    shards_per_vehicle: Whole = Field(
+    shards_per_vehicle: int = Field(
         default=2,
         ge=1,
         le=1000,
         description="Runs of label-sorted records that a vehicle holds under `shards`.",
     )
-    samples_per_vehicle: Whole | None = Field(
+    samples_per_vehicle: int | None = Field(
         default=None,
         ge=1,
         description="Unset, the data is split over the fleet. Vehicles share records if the data runs out.",
     )
-    validation: Whole | None = Field(
+    validation: int | None = Field(
         default=None,
         ge=0,
         description="Training records set aside for the cloud. Unset, 1000 or a fifth, whichever is less.",
@@ -48,8 +48,8 @@ class TrainingSettings(Section, title="training"):
     algorithm: Annotated[str, name_or_plugin("fedavg")] = Field(
         default="fedavg", description="`fedavg` or `file.py:name`."
     )
-    rounds: Whole = Field(default=10, ge=1, le=10**9, description="The most rounds to run.")
-    vehicles_per_round: Whole | None = Field(
+    rounds: int = Field(default=10, ge=1, le=10**9, description="The most rounds to run.")
+    vehicles_per_round: int | None = Field(
         default=None,
         ge=1,
         description="Updates that close a round. Unset, all vehicles in reach when it opens.",
@@ -60,10 +60,8 @@ class TrainingSettings(Section, title="training"):
     selection: Literal["random"] = Field(
         default="random", description="How vehicles in reach are chosen: `random`."
     )
-    epochs: Whole = Field(
-        default=1, ge=1, le=10_000, description="Passes over a vehicle's records in a round."
-    )
-    batch_size: Whole = Field(default=32, ge=1, le=10**9, description="Records in one SGD step.")
+    epochs: int = Field(default=1, ge=1, le=10_000, description="Passes over a vehicle's records in a round.")
+    batch_size: int = Field(default=32, ge=1, le=10**9, description="Records in one SGD step.")
     learning_rate: float = Field(default=0.05, gt=0, le=1e9, description="The learning rate of round 1.")
     decay: float = Field(
         default=1.0, gt=0, le=1, description="Multiplies the learning rate after each round."
@@ -71,7 +69,7 @@ class TrainingSettings(Section, title="training"):
     momentum: float = Field(
         default=0.0, ge=0, lt=1, description="SGD momentum, which starts from rest each round."
     )
-    evaluate_every: Whole = Field(
+    evaluate_every: int = Field(
         default=1,
         ge=1,
         description="Rounds between measurements of test accuracy. The last round is always measured.",
@@ -82,7 +80,7 @@ class TrainingSettings(Section, title="training"):
         le=1,
         description="Stop once accuracy on the validation records reaches this (0 to 1).",
     )
-    patience: Whole = Field(
+    patience: int = Field(
         default=10, ge=1, description="Give up after this many rounds in a row without an accepted update."
     )
     engine: Literal["auto", "serial"] = Field(

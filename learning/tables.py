@@ -61,7 +61,7 @@ def read_table(path: Path, spellings: Mapping[str, Collection[str]], required: C
     meaning = {heading: name for name, headings in spellings.items() for heading in headings}
     try:
         for delimiter in DELIMITERS:
-            rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+            rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
             for header in itertools.islice(rows, HEADER_WITHIN):
                 names = [meaning.get(UNIT.sub("", cell.strip("# \t\xa0").lower())) for cell in header]
                 if all(name in names for name in required):

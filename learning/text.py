@@ -1,5 +1,6 @@
 """Text files as editors and spreadsheets save them."""
 
+import io
 from pathlib import Path
 
 import charset_normalizer
@@ -22,4 +23,4 @@ def read_text(path: Path) -> str:
     ).best()
     if text is None:
         raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    return str(text)
+    return io.StringIO(str(text), newline=None).read()

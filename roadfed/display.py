@@ -48,10 +48,11 @@ def closing_lines(result: Result) -> str:
         training = f"in cohorts of {summary['mean_cohort'] or 0:.1f} vehicles on average"
     else:
         training = f"one vehicle at a time ({summary['engine_note']})"
+    lost = f"{summary['updates_lost']} lost{why_lost(summary)}"
     lines = [
         f"Accuracy  {accuracy}",
         f"Time      {summary['simulated_seconds']:.1f} s simulated, {summary['wall_seconds']:.1f} s wall",
-        f"Updates   {summary['updates_accepted']} accepted, {summary['updates_lost']} lost{why_lost(summary)}",
+        f"Updates   {summary['updates_accepted']} accepted, {lost}",
         f"Trained   {training}",
         f"Results   {result.folder}, with report.html",
     ]

@@ -2,13 +2,13 @@
 
 from pydantic import Field, model_validator
 
-from learning.section import FilePath, Section, Whole
+from learning.section import FilePath, Section
 
 MAX_RSUS = 5000
 
 
 class RsuSettings(Section, title="rsus"):
-    count: Whole | None = Field(
+    count: int | None = Field(
         default=None,
         ge=1,
         le=MAX_RSUS,
@@ -17,7 +17,7 @@ class RsuSettings(Section, title="rsus"):
     positions: FilePath | None = Field(
         default=None, description="A CSV of sites: `x`, `y` and optionally `id`."
     )
-    capacity: Whole = Field(default=10, ge=1, description="Vehicles that an RSU serves at once.")
+    capacity: int = Field(default=10, ge=1, description="Vehicles that an RSU serves at once.")
 
     @model_validator(mode="after")
     def _count_or_positions(self) -> "RsuSettings":

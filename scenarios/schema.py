@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from learning.errors import InputError, nearest
-from learning.section import Section, Whole
+from learning.section import Section
 from learning.settings import DataSettings, ModelSettings, TrainingSettings
 from learning.text import read_text
 from rsu_edge.settings import RsuSettings
@@ -23,7 +23,7 @@ DISPLACES = {"rsus.count": "rsus.positions", "rsus.positions": "rsus.count"}
 
 
 class Scenario(Section):
-    seed: Whole = Field(default=1, ge=0, lt=2**63, description="Decides every random draw of a virtual run.")
+    seed: int = Field(default=1, ge=0, lt=2**63, description="Decides every random draw of a virtual run.")
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     fleet: FleetSettings = FleetSettings()

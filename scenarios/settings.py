@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, model_validator
 
 from broker.codec import MAX_CHUNK_BYTES
-from learning.section import FilePath, Section, Whole, name_or_plugin
+from learning.section import FilePath, Section, name_or_plugin
 
 
 class MobilitySettings(Section, title="mobility"):
@@ -22,7 +22,7 @@ class MobilitySettings(Section, title="mobility"):
         le=1e8,
         description="Seconds until the world ends. Unset, 3600; a trace has its own, and `parked` none.",
     )
-    blocks: Whole = Field(default=6, ge=1, le=1000, description="Blocks along each side of the grid.")
+    blocks: int = Field(default=6, ge=1, le=1000, description="Blocks along each side of the grid.")
     block_length: float = Field(
         default=200.0, ge=1, le=1e5, description="Metres between the grid's junctions."
     )
@@ -53,7 +53,7 @@ class RadioSettings(Section, title="radio"):
         le=1e6,
         description="The disc's rate in Mbit/s, shared by all of an RSU's transfers.",
     )
-    chunk_bytes: Whole | None = Field(
+    chunk_bytes: int | None = Field(
         default=None,
         ge=256,
         le=MAX_CHUNK_BYTES,

@@ -36,12 +36,14 @@ def read_sites(path: Path) -> Sites:
     if len(table.cells) > MAX_RSUS:
         raise InputError(f"{path} has {len(table.cells)} sites; the limit is {MAX_RSUS}.")
     xy = table.numbers("x", "y")
-    if "id" not in table.cells:
+    if "id" not in table.cells or (table.cells["id"] == "").all():
         return Sites.numbered(xy)
     names = table.cells["id"]
     if len(bad := names[names.duplicated() | (names == "")]):
         problem = f'repeats the id "{bad.iloc[0]}"' if bad.iloc[0] else "has no id"
         raise InputError(f"{path}, line {bad.index[0]} {problem}. Give each RSU its own.")
+    if names.iloc[-1].lower().rstrip(":") in ("total", "sum", "average", "mean"):
+        raise InputError(f'{path}, line {names.index[-1]}: "{names.iloc[-1]}" sums up the table. Delete it.')
     return Sites(names.tolist(), xy)
 
 

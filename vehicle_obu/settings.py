@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from learning.section import Section, Whole
+from learning.section import Section
 
 MAX_VEHICLES = 1_000_000
 
@@ -29,7 +29,7 @@ PROFILES = {
 
 
 class FleetSettings(Section, title="fleet"):
-    vehicles: Whole | None = Field(
+    vehicles: int | None = Field(
         default=None,
         ge=1,
         le=MAX_VEHICLES,

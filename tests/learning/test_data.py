@@ -75,7 +75,7 @@ def test_features_are_not_rescaled(tmp_path):
         ({"y": LABELS / 2}, "label 0.5 is not a class number"),
         ({"y": LABELS * 0}, "same label"),
         ({"y_train": LABELS[:5]}, "x_train has 6 records"),
-        ({"x": np.where(IMAGES == IMAGES[2, 0, 0, 0], np.nan, 0.5)}, "NaN"),
+        ({"x": np.where(IMAGES > 250, np.nan, 0.5)}, "NaN"),
         ({"x": IMAGES / 50 - 2}, "pixels run from"),
         ({"x_test": IMAGES[:3] / 255}, "Scale both alike"),
         ({"x_test": IMAGES[:3, :, :4]}, "test ones"),

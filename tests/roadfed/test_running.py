@@ -116,15 +116,18 @@ def test_a_users_algorithm_with_updates_of_its_own_form(toy, plugin):
         import numpy as np
         from roadfed import FedAvg
 
+        def cast(arrays, dtype):
+            return {name: array.astype(dtype) for name, array in arrays.items()}
+
         class mine(FedAvg):
             def blank_update(self):
-                return {name: w.astype(np.float16) for name, w in self.initial_state().items()}
+                return cast(self.initial_state(), np.float16)
 
             def local_steps(self, tasks):
-                return [{name: w.astype(np.float16) for name, w in u.items()} for u in super().local_steps(tasks)]
+                return [cast(update, np.float16) for update in super().local_steps(tasks)]
 
             def final(self, state, partials, weights):
-                return {name: w.astype(np.float32) for name, w in super().final(state, partials, weights).items()}
+                return cast(super().final(state, partials, weights), np.float32)
     """)
     plain, halved = run(toy()).summary, run(toy(training__algorithm=spec)).summary
     assert halved["loss"] == pytest.approx(plain["loss"], rel=0.01)
@@ -148,7 +151,7 @@ def test_a_users_mobility_and_radio(toy, plugin):
 def test_a_radios_rate_follows_distance(toy, plugin, tmp_path):
     spec = plugin("""
         def mine(vehicles, duration, rng):
-            return {"id": ["near", "near", "far", "far"], "time": [0, 99] * 2, "x": [10, 10, 1090, 1090], "y": [0] * 4}
+            return {"id": ["near", "far"] * 2, "time": [0, 0, 99, 99], "x": [10, 1090] * 2, "y": 0}
 
         def radio(metres):
             return 0.4 if metres < 50 else 0.1 if metres < 100 else 0

@@ -87,7 +87,8 @@ def test_mutual_tls_and_a_password(scenario, expected, tmp_path, monkeypatch):
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
     authority.issue_cert("ann").private_key_and_cert_chain_pem.write_to_path(tmp_path / "ann.pem")
-    tls = f"cafile {tmp_path}/ca.pem\ncertfile {tmp_path}/server.pem\nkeyfile {tmp_path}/server.pem\nrequire_certificate true\n"
+    tls = f"cafile {tmp_path}/ca.pem\ncertfile {tmp_path}/server.pem\n"
+    tls += f"keyfile {tmp_path}/server.pem\nrequire_certificate true\n"
     with broker(LOCKED + tls) as port:
         url = f"mqtts://ann@127.0.0.1:{port}?cert={tmp_path}/ann.pem"
         with pytest.raises(InputError, match="certificate verify failed.*ca=FILE"):

@@ -20,7 +20,8 @@ def sites(tmp_path, text, encoding="utf-8"):
         "id,x,y\n007,1845.7,-3\nCittà,20,0.125\n",
         "ID;X;Y\r\n007;1845,7;-3\r\nCittà;20;0,125\r\n",
         "sep=;\nid;x;y\n007;1.845,7;-3\nCittà;20;0,125\n",
-        'RSU sites,,\n\nName, X (m), Y (m),note\n"007","1,845.7",-3,\n,,\n# moved\n Città ,2e1,.125,"a, b"\n\n',
+        "RSU sites,,\n\nName, X (m), Y (m),note\n"
+        '"007","1,845.7",-3,\n,,\n# moved\n Città ,2e1,.125,"a, b"\n\n',
         "y\tid\tx\r-3\t007\t1845.7\r0.125\tCittà\t20",
         "id  x  y\n007 1845.7  -3\nCittà 20 0.125\n",
     ],
@@ -42,6 +43,7 @@ def test_sites_as_people_save_them(tmp_path, text, encoding):
         ("x,y\n1,5,2,5", "line 2: 4 cells under 2 headings"),
         ("x;y\n1,845;20", "decimal or a thousands comma"),
         ("x;y\n1.845;20", "decimal or a thousands point"),
+        ("id,x,y\na,1,2\nb,3,4\nTotal,4,6", "line 4: .Total. sums up"),
         ("x,y,X\n1,2,3", "more than one column"),
         ("id,x,y\na,1,2\na,3,4", 'line 3 repeats the id "a"'),
     ],

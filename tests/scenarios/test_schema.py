@@ -16,8 +16,8 @@ from scenarios import catalogue
         ("[weather]\nfog = 3", "The sections are data, model"),
         ("model = 'mlp'", "Did you mean model.name?"),
         ("[training]\nrounds = 0", "training.rounds = 0 should be greater than or equal to 1."),
-        ("[training]\nrounds = 2.5", "training.rounds = 2.5 should be a valid integer."),
-        ("[training]\nrounds = true", "should be a valid integer."),
+        ("[training]\nrounds = 2.5", "training.rounds = 2.5 should be a valid integer"),
+        ("[training]\nrounds = true", "should not be true or false."),
         ("[training]\ndeadline = nan", "training.deadline = nan"),
         ("[training]\ntarget_accuracy = 98", "should be less than or equal to 1."),
         ("[model]\nname = 'lenet'", 'model.name = "lenet" is not known. Did you mean lenet5?'),
@@ -58,6 +58,13 @@ def test_a_file_from_a_windows_editor_reads_the_same(tmp_path, encoding):
     (tmp_path / "a.toml").write_bytes("seed = 1e1\r\n[data]\r\nsource = 'città.npz'\r\n".encode(encoding))
     scenario = Scenario.load(tmp_path / "a.toml")
     assert (scenario.seed, Path(scenario.data.source).name) == (10, "città.npz")
+
+
+def test_letter_case_and_quoted_numbers_do_not_matter():
+    typed = {"data.source": "MNIST", "data.partition": "IID", "model.name": "LeNet5", "training.rounds": "7"}
+    assert Scenario.load("city", typed) == Scenario.load(
+        "city", {"data.source": "mnist", "training.rounds": 7}
+    )
 
 
 @pytest.mark.parametrize("name", catalogue.built_in())
