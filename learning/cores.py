@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
+from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -18,11 +19,12 @@ def core_count() -> int:
 
 @contextmanager
 def single_threaded_torch() -> Iterator[None]:
-    """PyTorch's own threads split sums by their number, so work is spread with `side_by_side` instead."""
+    """PyTorch's and BLAS's threads split sums by their number, so `side_by_side` spreads the work."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with threadpool_limits(1, "blas"):
+            yield
     finally:
         torch.set_num_threads(before)
 

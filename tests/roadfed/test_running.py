@@ -85,7 +85,7 @@ def test_a_run_that_cannot_progress_ends_keeps_its_results_and_says_why(
 ):
     result = run(toy(training__rounds=1000, **settings), tmp_path)
     assert result.summary["ending"] == ending
-    assert result.summary["rounds"] <= 10
+    assert (result.rounds.updates == 0).sum() == (10 if ending == "stalled" else 0)
     assert result.failed == (ending == "stalled")
     assert message in result.summary["message"]
     assert sorted(file.name for file in tmp_path.iterdir()) == FILES
