@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from learning.arrays import Array
+from learning.streams import torch_seeded
 
 PROBE = 2
 
@@ -40,7 +41,7 @@ def examine(model: nn.Module, input_shape: tuple[int, ...]) -> Anatomy:
 
     for layer in model.modules():
         layer.register_forward_hook(count)
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
+    with torch_seeded(0), torch.no_grad():
         before = torch.get_rng_state()
         model(torch.zeros(PROBE, *input_shape))
         draws_randomly = not torch.equal(before, torch.get_rng_state())

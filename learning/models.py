@@ -7,7 +7,7 @@ from torch import nn
 
 from learning import plugins
 from learning.errors import InputError
-from learning.streams import stream, torch_seed
+from learning.streams import stream, torch_seed, torch_seeded
 
 Shape = tuple[int, ...]
 
@@ -80,8 +80,7 @@ def _initialised(*layers: nn.Module) -> nn.Module:
 
 def build_model(name: str, input_shape: Shape, outputs: int, seed: int = 0) -> nn.Module:
     """The model of that name or `file.py:build`, with initial weights drawn from `seed`."""
-    with torch.random.fork_rng(devices=[]), plugins.blamed_on(name, "building the model"):
-        torch.manual_seed(torch_seed(stream(seed, "weights")))
+    with torch_seeded(torch_seed(stream(seed, "weights"))), plugins.blamed_on(name, "building the model"):
         build = plugins.find(name, {"mlp": mlp, "lenet5": lenet5, "conv2": conv2})
         model = build(tuple(input_shape), outputs)
         if not isinstance(model, nn.Module):

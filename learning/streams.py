@@ -1,14 +1,28 @@
 """Named random streams, so that no consumer's draws move another's."""
 
 import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
+import torch
+
+_GLOBAL_GENERATOR = threading.RLock()
 
 
 def stream(seed: int, *name: str | int) -> np.random.Generator:
     """The generator for one purpose, such as `("batches", vehicle, round)`. The same in every process."""
     digest = hashlib.sha256(repr((seed, *name)).encode()).digest()
     return np.random.Generator(np.random.PCG64(int.from_bytes(digest, "little")))
+
+
+@contextmanager
+def torch_seeded(seed: int) -> Iterator[None]:
+    """Borrow PyTorch's one global generator, which layers draw from. Threads take turns with it."""
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def torch_seed(rng: np.random.Generator) -> int:

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from torch.nn import functional
 
 from learning import stacked
 from learning.stacked import Pass
+from learning.streams import torch_seeded
 
 Step = Callable[..., Any]
 
@@ -34,6 +36,22 @@ class Unbatchable(Exception):
     """The model has no cohort form. The message says why."""
 
 
+class _Tracer(fx.Tracer):
+    """Tracing patches `nn.Module` for the whole process. This one leaves other threads' models alone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread = threading.get_ident()
+
+    def call_module(self, m: nn.Module, forward: Step, args: Any, kwargs: Any) -> Any:
+        ours = threading.get_ident() == self._thread
+        return super().call_module(m, forward, args, kwargs) if ours else forward(*args, **kwargs)
+
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: Any) -> Any:
+        ours = threading.get_ident() == self._thread
+        return super().getattr(attr, attr_val, parameter_proxy_cache) if ours else attr_val
+
+
 class CohortForm:
     """The model's graph, with each operation replaced by one that serves a whole cohort."""
 
@@ -42,8 +60,10 @@ class CohortForm:
             raise Unbatchable("it holds one parameter under two names")
         self.trainable = [name for name, p in model.named_parameters() if p.requires_grad]
         try:
-            with torch.random.fork_rng(devices=[]):
-                self._module = fx.symbolic_trace(copy.deepcopy(model).train())
+            with torch_seeded(0):
+                tracer = _Tracer()
+                graph = tracer.trace(copy.deepcopy(model).train())
+                self._module = fx.GraphModule(tracer.root, graph)
                 _pool_before_relu(self._module)
                 # Two batch sizes tell what depends on the batch from what is fixed.
                 self._seen, self._seen_again = (_values(self._module, (n, *input_shape)) for n in (2, 3))

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +16,7 @@ from learning.cohort import train_cohort
 from learning.cores import side_by_side
 from learning.data import Records
 from learning.serial import train_serial, with_weights
-from learning.streams import stream, torch_seed
+from learning.streams import stream, torch_seed, torch_seeded
 from learning.task import Lesson, Task
 from learning.tracing import CohortForm, Unbatchable
 
@@ -25,8 +24,6 @@ from learning.tracing import CohortForm, Unbatchable
 COHORT_BYTES = 10 * 2**20
 LARGEST_COHORT = 10
 EVALUATION_BYTES = 8 * 2**20
-
-_GLOBAL_GENERATOR = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -129,9 +126,7 @@ class Trainer:
     def _train_alone(self, lesson: Lesson) -> Arrays:
         if not self.anatomy.draws_randomly:
             return train_serial(self.model, self.records, lesson)
-        # Dropout draws from PyTorch's one global generator, so such vehicles take turns with it.
-        with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-            torch.manual_seed(lesson.seed)
+        with torch_seeded(lesson.seed):
             return train_serial(self.model, self.records, lesson)
 
     def _trial(self) -> list[Lesson]:

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -169,6 +171,15 @@ def test_training_leaves_the_global_generator_alone(digits):
     trainer(model, digits, "asked").train(tasks(model))
     build_model("mlp", (4,), 2)
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_trainers_on_several_threads_do_not_disturb_each_other(digits):
+    def first_update(_):
+        model = build_model("lenet5", (1, 28, 28), 10)
+        return trainer(model, digits).train(tasks(model))[0]["0.weight"].tobytes()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(first_update, range(12))) == {first_update(0)}
 
 
 def test_evaluation_agrees_with_one_plain_pass(digits):

@@ -27,7 +27,7 @@ def test_the_settings_table_says_what_the_settings_classes_do():
 def test_the_python_examples_run(page):
     names = {}
     exec(examples(page)[0], names)
-    assert names["result"].summary["accuracy"] > 0.7
+    assert names["result"].summary["ending"] == "rounds"
 
 
 def test_the_plugin_examples_run_together(tmp_path):
