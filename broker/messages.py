@@ -1,6 +1,6 @@
 """The protocol's vocabulary. Notes are what nodes tell each other; messages are what carries them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Union
 
 from pydantic import Discriminator, Field, InstanceOf, Tag
@@ -23,6 +23,8 @@ class Plan:
     batch_size: Annotated[Count, Field(gt=0)]
     learning_rate: Amount
     momentum: Amount
+    weight_decay: Amount = 0.0
+    cosine: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Open:
     """Cloud to RSU, with the global state: a round begins."""
 
     plan: Plan
+    factors: dict[Vehicle, Amount] = field(default_factory=dict)
+    """What the defence asks vehicles to multiply their scores by, where that is not 1."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class Invitation:
     """RSU to vehicle, with the global state: train, and upload here."""
 
     plan: Plan
+    factor: Amount = 1.0
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,7 @@ class Close:
 
 @dataclass(frozen=True)
 class Manifest:
-    """RSU to cloud: the sound updates that I hold, with the sample count that each vehicle claims."""
+    """RSU to cloud, with any evidence for the defence: my sound updates and their claimed sample counts."""
 
     round: Count
     samples: dict[Vehicle, Count]

@@ -70,18 +70,18 @@ class Parcel:
         return parcel
 
     def fill(self, arrays: Arrays) -> None:
-        self.contents, self.promise = arrays, None
+        views = {name: np.asarray(array).view() for name, array in arrays.items()}
+        for view in views.values():
+            view.flags.writeable = False
+        self.contents, self.promise = MappingProxyType(views), None
 
     def arrays(self) -> Arrays:
-        """Read-only, because every recipient in this process shares them."""
+        """Read-only, and the same object each time, because every recipient in this process shares them."""
         if self.contents is None:
             if self.encoded is None:
                 raise RuntimeError(f"a parcel was opened before its job ran: {self.promise}")
-            self.contents, self.encoded = unpack_arrays(self.encoded), None
-        views = {name: array.view() for name, array in self.contents.items()}
-        for view in views.values():
-            view.flags.writeable = False
-        return MappingProxyType(views)
+            self.contents = MappingProxyType(unpack_arrays(self.encoded))
+        return self.contents
 
     def flaw(self, blank: Arrays) -> str | None:
         """Why this cannot be aggregated with others that are laid out like `blank`, if there is a reason."""
@@ -94,7 +94,9 @@ class Parcel:
         for name, like in blank.items():
             if (arrays[name].dtype, arrays[name].shape) != (like.dtype, like.shape):
                 return f"wrong type or shape of {name}"
-            if not np.isfinite(arrays[name]).all():
+            # A model may hold infinities of its own, such as an attention mask.
+            finite = np.isfinite(arrays[name])
+            if not (finite.all() or (finite | (arrays[name] == like)).all()):
                 return f"NaN or infinity in {name}"
         return None
 

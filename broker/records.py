@@ -3,7 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-Fate = Literal["accepted", "late", "out-of-range", "surplus", "invalid", "rsu-lost", "unfinished"]
+Fate = Literal[
+    "accepted",
+    "late",
+    "out-of-range",
+    "surplus",
+    "invalid",
+    "distrusted",
+    "left-out",
+    "rsu-lost",
+    "unfinished",
+]
 Outcome = Literal["complete", "interrupted", "cancelled", "unfinished"]
 Ending = Literal["rounds", "target", "stalled", "world-ended", "interrupted", "failed"]
 
@@ -18,6 +28,7 @@ class UpdateSeen:
     fate: Fate
     weight: float = 0.0
     detail: str = ""
+    trust: float | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ class RoundEnded:
     accuracy: float | None
     loss: float | None
     validation_accuracy: float | None
+    attack_success_rate: float | None
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,106 @@
 """What the cloud has computed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
+from broker.messages import Plan
 from broker.parcel import Parcel
+from broker.records import Fate
+from broker.topics import CLOUD, name_of
+from learning.arrays import Array, Arrays
+from learning.defences.defence import Hearing, Verdict
 from learning.learner import Learner, model_file
-from learning.trainer import Score
+from learning.task import Task
+
+Refusal = tuple[Fate, str]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An update that may count: where it is held, and its place in that RSU's manifest."""
+
+    rsu: str
+    place: int
+    samples: int
+
+
+@dataclass(frozen=True)
+class Ruling:
+    rsu: str
+    weight: float
+    trust: float | None = None
+    refusal: Refusal | None = None
+    evidence: Arrays | None = None
+
+
+@dataclass(frozen=True)
+class Judgement:
+    rulings: dict[str, Ruling]
+    memory: Mapping[str, Array]
+    factors: Mapping[str, float]
+    step: float
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A weight for each claim, from the defence."""
+
+    plan: Plan
+    state: Parcel
+    claims: dict[str, Claim]
+    listed: dict[str, int]
+    """How many updates each manifest had."""
+    parcels: dict[str, Parcel]
+    """Each manifest's evidence."""
+    memory: Mapping[str, Array]
+
+    def run(self, learner: Learner) -> Judgement:
+        blank, flaws = learner.blank_evidence, {}
+        for rsu, count in self.listed.items() if blank else ():
+            stacked = {name: np.broadcast_to(like, (count, *like.shape)) for name, like in blank.items()}
+            flaws[rsu] = self.parcels[rsu].flaw(stacked) if rsu in self.parcels else "no evidence"
+        rulings, heard = {}, {}
+        for vehicle, claim in sorted(self.claims.items()):
+            if flaw := flaws.get(claim.rsu):
+                rulings[vehicle] = Ruling(claim.rsu, 0.0, refusal=("invalid", f"the RSU's manifest: {flaw}"))
+            elif name_of(vehicle) in learner.adversary.left_out:
+                rulings[vehicle] = Ruling(claim.rsu, 0.0, refusal=("left-out", ""))
+            else:
+                heard[vehicle] = {
+                    name: self.parcels[claim.rsu].arrays()[name][claim.place, ...] for name in blank
+                }
+        verdict = self._verdict(learner, heard) if heard else Verdict(np.zeros(0))
+        for place, (vehicle, evidence) in enumerate(heard.items()):
+            weight = float(verdict.weights[place])
+            trust = None if verdict.trust is None else float(verdict.trust[place])
+            refusal: Refusal | None = None if weight else ("distrusted", "")
+            rulings[vehicle] = Ruling(self.claims[vehicle].rsu, weight, trust, refusal, evidence)
+        return Judgement(rulings, verdict.memory, verdict.factors, verdict.step)
+
+    def _verdict(self, learner: Learner, heard: dict[str, dict[str, Array]]) -> Verdict:
+        task = Task(CLOUD, state=self.state.arrays(), **vars(self.plan))
+        weights = np.array([learner.algorithm.vote_weight(self.claims[vehicle].samples) for vehicle in heard])
+        verdict = learner.defence.weigh(
+            Hearing(task, list(heard), weights, _stacked(list(heard.values())), self.memory)
+        )
+        given = np.asarray(verdict.weights, float)
+        if given.shape != weights.shape or not (np.isfinite(given) & (given >= 0)).all():
+            raise ValueError("the defence must give each update a finite weight of 0 or more")
+        return verdict
 
 
 @dataclass(frozen=True)
 class Conclusion:
     state: Parcel
     model_file: bytes
-    flaws: dict[str, str]
-    """RSUs whose partial was left out, and why."""
-    validation: Score | None
-    test: Score | None
+    refusals: dict[str, Refusal]
+    """By RSU, for the partials that were left out."""
+    validation_accuracy: float | None
+    accuracy: float | None
+    loss: float | None
+    attack_success_rate: float | None
 
 
 @dataclass(frozen=True)
@@ -23,25 +109,39 @@ class Conclude:
 
     state: Parcel
     parcels: dict[str, Parcel]
-    weights: dict[str, float]
+    judgement: Judgement
     validate: bool
     test: bool
 
     def run(self, learner: Learner) -> Conclusion:
-        found = {rsu: parcel.flaw(learner.blank_partial) for rsu, parcel in self.parcels.items()}
-        flaws = {rsu: flaw for rsu, flaw in found.items() if flaw}
-        state = self.state
-        if rsus := sorted(self.parcels.keys() - flaws.keys()):
-            partials, weights = (
-                [self.parcels[rsu].arrays() for rsu in rsus],
-                [self.weights[rsu] for rsu in rsus],
-            )
-            state = Parcel.of(learner.algorithm.final(state.arrays(), partials, weights))
+        state, refusals, partials, shares = self.state, dict[str, Refusal](), [], []
+        for rsu, parcel in sorted(self.parcels.items()):
+            own = [r for _, r in sorted(self.judgement.rulings.items()) if r.rsu == rsu and r.weight]
+            evidence, weights = _stacked([r.evidence or {} for r in own]), np.array([r.weight for r in own])
+            if flaw := parcel.flaw(learner.blank_partial) or learner.algorithm.flaw(parcel.arrays()):
+                refusals[rsu] = "invalid", f"the RSU's partial: {flaw}"
+            elif objection := learner.defence.objection(state.arrays(), parcel.arrays(), evidence, weights):
+                refusals[rsu] = "distrusted", f"the RSU's partial: {objection}"
+            else:
+                partials.append(parcel.arrays())
+                # An RSU's share is the sum of the weights given here, never a figure of its own.
+                shares.append(float(weights.sum()))
+        if partials:
+            state = Parcel.of(learner.defence.final(state.arrays(), partials, shares, self.judgement.step))
         model, evaluate = learner.algorithm.model_weights(state.arrays()), learner.trainer.evaluate
+        test = evaluate(model, learner.data.test) if self.test else None
         return Conclusion(
             state,
             model_file(model),
-            flaws,
-            evaluate(model, learner.validation) if self.validate and len(learner.validation) else None,
-            evaluate(model, learner.data.test) if self.test else None,
+            refusals,
+            evaluate(model, learner.validation).accuracy
+            if self.validate and len(learner.validation)
+            else None,
+            test.accuracy if test else None,
+            test.loss if test else None,
+            learner.attack_success(model) if test else None,
         )
+
+
+def _stacked(rows: list[Arrays] | list[dict[str, Array]]) -> Arrays:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

@@ -1,5 +1,6 @@
 """The cloud runs the rounds: open, close, manifests, weights, partials, conclusion."""
 
+import bisect
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -21,14 +22,28 @@ from broker.contract import (
     TimerFired,
 )
 from broker.courier import Delivered, Happening, Offered
-from broker.messages import Beacon, Close, Gone, Manifest, Offer, Open, Partial, Places, Plan, Status, Weights
+from broker.messages import (
+    Beacon,
+    Close,
+    Gone,
+    Manifest,
+    Note,
+    Offer,
+    Open,
+    Partial,
+    Places,
+    Plan,
+    Status,
+    Weights,
+)
 from broker.node import CourierNode
 from broker.parcel import Parcel
-from broker.records import Ending, Fate, RoundEnded, RunEnded, UpdateSeen
+from broker.records import Ending, RoundEnded, RunEnded, UpdateSeen
 from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE
-from cloud.jobs import Conclude, Conclusion
+from cloud.claims import settle
+from cloud.jobs import Conclude, Conclusion, Judge, Judgement, Refusal
 from cloud.quota import Quota
-from cloud.weighing import weigh
+from learning.arrays import Array
 from learning.settings import TrainingSettings
 
 MODEL_FILE = "model.safetensors"
@@ -37,7 +52,7 @@ MUSTER: Seconds = 20.0
 LEAST_WAIT: Seconds = 30.0
 """Manifests, and then partials, are awaited for a deadline's length but no less than this."""
 
-Phase = Literal["muster", "idle", "open", "manifests", "partials", "concluding", "ended"]
+Phase = Literal["muster", "idle", "open", "manifests", "judging", "partials", "concluding", "ended"]
 
 
 @dataclass
@@ -45,9 +60,13 @@ class Cloud(CourierNode):
     training: TrainingSettings
     roster: frozenset[str]
     fleet: int
-    expected_vehicles: int
+    departures: tuple[Seconds, ...]
+    """When each vehicle that starts in range leaves it, in order. Round 1 waits for those still there."""
+    world_ends: Seconds
     most_samples: int
     partial_bytes: int
+    evidence_bytes: int
+    learning_rate: float
     rng: np.random.Generator
     state: Parcel
     phase: Phase = "muster"
@@ -55,11 +74,18 @@ class Cloud(CourierNode):
     """The RSUs that are there, with their last status."""
     quota: Quota = field(default_factory=lambda: Quota(0, 0, takes_all=False))
     closed_by: Literal["target", "deadline"] = "target"
+    owing: set[str] = field(default_factory=set)
     awaited: set[str] = field(default_factory=set)
+    """Those of `owing` that are there to be waited for."""
     manifests: dict[str, Manifest] = field(default_factory=dict)
-    weights: dict[str, dict[str, float]] = field(default_factory=dict)
-    partials: dict[str, Parcel] = field(default_factory=dict)
+    parcels: dict[str, Parcel] = field(default_factory=dict)
+    """By RSU: its manifest's evidence, and later its partial."""
+    judgement: Judgement | None = None
+    memory: dict[str, Array] = field(default_factory=dict)
+    """The defence's record of each vehicle, which follows it from RSU to RSU."""
+    factors: dict[str, float] = field(default_factory=dict)
     empty_rounds: int = 0
+    world_has_ended: bool = False
 
     @property
     def round(self) -> int:
@@ -69,18 +95,23 @@ class Cloud(CourierNode):
         match happening:
             case Started():
                 self.do(Connect(BACKHAUL, tell=EVERYONE, keep_session=True), SetTimer("phase", MUSTER))
+                self.do(SetTimer("world", self.world_ends - now))
             case LinkUp():
                 self.do(Subscribe(BACKHAUL, CLOUD, ANYONE), Send(BACKHAUL, EVERYONE, Beacon()))
+            case TimerFired("world"):
+                self._outlive_the_world()
             case TimerFired():
                 self._next_phase(timed_out=True)
-            case JobDone(_, conclusion):
-                self._end_round(conclusion)
+            case JobDone(Judge(), judgement):
+                self._send_weights(judgement)
+            case JobDone(job, conclusion):
+                self._end_round(job, conclusion)
             case Received(sender=rsu) | Offered(sender=rsu) | Delivered(sender=rsu) if rsu in self.roster:
                 self._hear(happening, now)
-        while self._phase_is_over():
+        while self._phase_is_over(now):
             self._next_phase(timed_out=False)
         if self.phase == "open":
-            for rsu, total in self.quota.grant(self.rsus, self.rng).items():
+            for rsu, total in self.quota.grant(self.rng).items():
                 self.courier.post(BACKHAUL, rsu, Places(self.round, total))
 
     def _hear(self, happening: Happening, now: Seconds) -> None:
@@ -89,37 +120,44 @@ class Cloud(CourierNode):
                 if rsu not in self.rsus:
                     self.courier.hasten(rsu)
                 self.rsus[rsu] = status
-                self.quota.hear(status)
+                self.quota.hear(rsu, status)
             case Received(_, rsu, Gone()):
                 self.rsus.pop(rsu, None)
+                self.quota.count(rsu, 0, 0)
                 self.awaited.discard(rsu)
-            case Delivered(rsu, Manifest(self.round) as manifest) if self.phase == "manifests":
-                self.manifests[rsu] = manifest
-                self.awaited.discard(rsu)
-            case Offered(_, rsu, Offer(size=self.partial_bytes, note=Partial(self.round))) if (
-                self._owes_partial(rsu)
-            ):
+            case Offered(_, rsu, Offer(size=size, note=note)) if self._is_due(rsu, note, size):
                 self.courier.accept(happening, now)
             case Offered():
                 self.courier.decline(happening)
-            case Delivered(rsu, Partial(self.round), Parcel() as partial) if self._owes_partial(rsu):
-                self.partials[rsu] = partial
+            case Delivered(rsu, note, parcel) if self._is_due(rsu, note, parcel.size if parcel else 0):
+                self.owing.discard(rsu)
                 self.awaited.discard(rsu)
+                if isinstance(note, Manifest):
+                    self.manifests[rsu] = note
+                if parcel:
+                    self.parcels[rsu] = parcel
 
-    def _owes_partial(self, rsu: str) -> bool:
-        return self.phase == "partials" and rsu in self.weights and rsu not in self.partials
+    def _is_due(self, rsu: str, note: Note, size: int) -> bool:
+        match note:
+            case Manifest(self.round, samples) if self.phase == "manifests":
+                # Stacking adds an axis to each array's header, which one spare share covers.
+                return rsu in self.owing and size <= (len(samples) + 1) * self.evidence_bytes
+            case Partial(self.round) if self.phase == "partials":
+                return rsu in self.owing and size == self.partial_bytes
+        return False
 
     def _in_reach(self) -> int:
         return sum(status.attached for status in self.rsus.values())
 
-    def _phase_is_over(self) -> bool:
+    def _phase_is_over(self, now: Seconds) -> bool:
         match self.phase:
             case "muster":
-                return len(self.rsus) == len(self.roster) and self._in_reach() >= self.expected_vehicles
+                expected = len(self.departures) - bisect.bisect(self.departures, now)
+                return len(self.rsus) == len(self.roster) and self._in_reach() >= expected
             case "idle":
                 return self._in_reach() > 0
             case "open":
-                return self.quota.is_met(self.rsus)
+                return self.quota.is_met
             case "manifests" | "partials":
                 return not self.awaited
         return False
@@ -135,74 +173,110 @@ class Cloud(CourierNode):
                 self.closed_by = "deadline" if timed_out else "target"
                 self._close()
             case "manifests":
-                self._weigh()
+                self._judge()
             case "partials":
                 self._conclude()
 
+    def _outlive_the_world(self) -> None:
+        """Updates that have reached an RSU still make a last round."""
+        self.world_has_ended = True
+        if self.phase == "open" and self.quota.arrived:
+            self._next_phase(timed_out=True)
+        elif self.phase in ("muster", "idle", "open"):
+            self.phase = "ended"
+            self.record(RunEnded("world-ended"))
+
     def _plan(self) -> Plan:
         training = self.training
-        rate = training.learning_rate * training.decay ** (self.round - 1)
-        return Plan(self.round, training.epochs, training.batch_size, rate, training.momentum)
+        rate = self.learning_rate * training.decay ** (self.round - 1)
+        return Plan(
+            self.round,
+            training.epochs,
+            training.batch_size,
+            rate,
+            training.momentum,
+            training.weight_decay,
+            training.schedule == "cosine",
+        )
 
     def _open(self) -> None:
         wanted = self.training.vehicles_per_round
         self.quota = Quota(self.round + 1, min(wanted or self._in_reach(), self.fleet), takes_all=not wanted)
+        for rsu, status in self.rsus.items():
+            self.quota.hear(rsu, status)
         self.phase = "open"
         self.do(SetTimer("phase", self.training.deadline))
         for rsu in sorted(self.roster):
             self.courier.withdraw(rsu)
-            self.courier.post(BACKHAUL, rsu, Open(self._plan()), self.state)
+            self.courier.post(BACKHAUL, rsu, Open(self._plan(), self.factors), self.state)
 
     def _close(self) -> None:
+        self.owing = set(self.roster)
         self._await("manifests", set(self.rsus))
         for rsu in sorted(self.roster):
             self.courier.withdraw(rsu)
             self.courier.post(BACKHAUL, rsu, Close(self.round))
 
-    def _weigh(self) -> None:
-        for rsu, weights in weigh(self.manifests, self.quota, self.most_samples).items():
-            for vehicle, weight in weights.items():
-                self.record(UpdateSeen(self.round, vehicle, rsu, "rsu-lost" if weight else "surplus"))
-            if counted := {vehicle: weight for vehicle, weight in weights.items() if weight}:
-                self.weights[rsu] = counted
-                self.courier.post(BACKHAUL, rsu, Weights(self.round, counted))
-        self._await("partials", self.weights.keys() & self.rsus.keys())
+    def _judge(self) -> None:
+        self._work("judging")
+        claims, surplus = settle(self.manifests, self.quota, self.most_samples)
+        for vehicle, claim in surplus.items():
+            self.record(UpdateSeen(self.round, vehicle, claim.rsu, "surplus"))
+        listed = {rsu: len(manifest.samples) for rsu, manifest in self.manifests.items()}
+        self.do(RunJob(Judge(self._plan(), self.state, claims, listed, self.parcels, self.memory)))
+        self.manifests, self.parcels = {}, {}
+
+    def _send_weights(self, judgement: Judgement) -> None:
+        self.judgement = judgement
+        self.memory.update(judgement.memory)
+        self.factors = {v: f for v, f in {**self.factors, **judgement.factors}.items() if f != 1}
+        weights: dict[str, dict[str, float]] = {}
+        for vehicle, ruling in sorted(judgement.rulings.items()):
+            if ruling.weight:
+                weights.setdefault(ruling.rsu, {})[vehicle] = ruling.weight
+        for rsu, own in sorted(weights.items()):
+            self.courier.post(BACKHAUL, rsu, Weights(self.round, own))
+        self.owing = set(weights)
+        self._await("partials", self.owing & self.rsus.keys())
 
     def _await(self, phase: Phase, rsus: set[str]) -> None:
         self.phase, self.awaited = phase, rsus
         self.do(SetTimer("phase", max(self.training.deadline, LEAST_WAIT)))
 
-    def _conclude(self) -> None:
-        self.phase = "concluding"
+    def _work(self, phase: Phase) -> None:
+        """What has not arrived by now is too late."""
+        self.phase, self.owing = phase, set()
         for rsu in list(self.courier.incoming):
             self.courier.discard(rsu)
-        # An RSU's share is the sum of the weights given here, never a figure of its own.
-        shares = {rsu: sum(self.weights[rsu].values()) for rsu in self.partials}
+
+    def _conclude(self) -> None:
+        assert self.judgement
+        self._work("concluding")
         test = self.round % self.training.evaluate_every == 0 or self.round == self.training.rounds
         validate = test or self.training.target_accuracy is not None
-        self.do(RunJob(Conclude(self.state, self.partials, shares, validate, test)))
+        self.do(RunJob(Conclude(self.state, self.parcels, self.judgement, validate, test)))
 
-    def _end_round(self, conclusion: Conclusion) -> None:
-        for rsu in sorted(self.partials):
-            flaw = conclusion.flaws.get(rsu, "")
-            fate: Fate = "invalid" if flaw else "accepted"
-            for vehicle, weight in self.weights[rsu].items():
-                self.record(UpdateSeen(self.round, vehicle, rsu, fate, 0.0 if flaw else weight, flaw))
-        self.empty_rounds = 0 if len(self.partials) > len(conclusion.flaws) else self.empty_rounds + 1
-        self.state, self.manifests, self.weights, self.partials = conclusion.state, {}, {}, {}
-        test, validation = conclusion.test, conclusion.validation
+    def _end_round(self, job: Conclude, conclusion: Conclusion) -> None:
+        for vehicle, ruling in sorted(job.judgement.rulings.items()):
+            arrived: Refusal = ("accepted" if ruling.rsu in job.parcels else "rsu-lost"), ""
+            fate, detail = ruling.refusal or conclusion.refusals.get(ruling.rsu, arrived)
+            weight = ruling.weight if fate == "accepted" else 0.0
+            self.record(UpdateSeen(self.round, vehicle, ruling.rsu, fate, weight, detail, ruling.trust))
+        self.empty_rounds = 0 if len(job.parcels) > len(conclusion.refusals) else self.empty_rounds + 1
+        self.state, self.judgement, self.parcels = conclusion.state, None, {}
         self.do(Persist(MODEL_FILE, conclusion.model_file))
         self.record(
             RoundEnded(
                 self.round,
                 self.closed_by,
                 self._plan().learning_rate,
-                accuracy=test.accuracy if test else None,
-                loss=test.loss if test else None,
-                validation_accuracy=validation.accuracy if validation else None,
+                conclusion.accuracy,
+                conclusion.loss,
+                conclusion.validation_accuracy,
+                conclusion.attack_success_rate,
             )
         )
-        ending = self._ending(validation.accuracy if validation else 0.0)
+        ending = self._ending(conclusion.validation_accuracy or 0.0)
         self.phase = "ended" if ending else "idle"
         if ending:
             self.record(RunEnded(ending))
@@ -213,4 +287,6 @@ class Cloud(CourierNode):
             return "target"
         if self.empty_rounds >= min(training.patience, training.rounds):
             return "stalled"
-        return "rounds" if self.round >= training.rounds else None
+        if self.round >= training.rounds:
+            return "rounds"
+        return "world-ended" if self.world_has_ended else None

@@ -11,6 +11,7 @@ from learning.arrays import Array
 from learning.streams import torch_seeded
 
 PROBE = 2
+EDGE_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 @dataclass(frozen=True)
@@ -20,25 +21,35 @@ class Anatomy:
     """Of one record's forward and backward pass."""
     activations: int
     """Values that one record's forward pass produces in layers with weights."""
+    last_layer: str | None
+    """The weight of the last linear or convolution layer that the forward pass uses."""
     draws_randomly: bool
-    mixes_records: bool
-    """It has batch norm, which cannot train on a single record."""
+    takes_one_record: bool
+    """Whether it can train on a batch of one. Batch norm cannot, nor can a forward that squeezes."""
 
 
 def examine(model: nn.Module, input_shape: tuple[int, ...]) -> Anatomy:
     model = copy.deepcopy(model).train()
     multiplies = activations = 0
+    names = {layer: f"{name}.weight".lstrip(".") for name, layer in model.named_modules()}
+    last_layer = None
 
     def count(layer: nn.Module, _: Any, output: Any) -> None:
-        nonlocal multiplies, activations
+        nonlocal multiplies, activations, last_layer
         weights = sum(p.numel() for p in layer.parameters(recurse=False))
         values = output.numel() // PROBE if weights and isinstance(output, torch.Tensor) else 0
         activations += values
-        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
+        if isinstance(layer, EDGE_LAYERS):
+            last_layer = names[layer]
             multiplies += values * layer.weight[0].numel()
         else:
             multiplies += max(weights, values)
 
+    with torch_seeded(0), torch.no_grad():
+        try:
+            takes_one_record = model(torch.zeros(1, *input_shape)).ndim == 2
+        except (RuntimeError, ValueError, IndexError):
+            takes_one_record = False
     for layer in model.modules():
         layer.register_forward_hook(count)
     with torch_seeded(0), torch.no_grad():
@@ -50,9 +61,14 @@ def examine(model: nn.Module, input_shape: tuple[int, ...]) -> Anatomy:
         # A multiply and an add, and the backward pass costs twice the forward one.
         flops=6 * multiplies,
         activations=activations,
+        last_layer=last_layer,
         draws_randomly=draws_randomly,
-        mixes_records=any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules()),
+        takes_one_record=takes_one_record,
     )
+
+
+def shares_parameters(model: nn.Module) -> bool:
+    return len(list(model.named_parameters(remove_duplicate=False))) != len(list(model.parameters()))
 
 
 def weights_of(model: nn.Module) -> dict[str, Array]:

@@ -9,57 +9,76 @@ from torch.nn.functional import cross_entropy
 from learning.arrays import Array, Arrays
 from learning.data import Records
 from learning.stacked import Pass
-from learning.task import Lesson, descend
+from learning.task import Gate, Lesson, Task, descend
 from learning.tracing import CohortForm
 
+Stacks = dict[str, torch.Tensor]
 
-def train_cohort(form: CohortForm, records: Records, lessons: Sequence[Lesson]) -> list[Arrays]:
-    """Train `lessons`, which share their learning rate and momentum and come longest first.
 
-    The vehicles that still have batches are then always a leading slice of the stack.
+def train_cohort(
+    form: CohortForm, records: Records, lessons: Sequence[Lesson], gate: Gate | None = None
+) -> list[Arrays]:
+    """Train `lessons`, which share their optimiser's settings and come longest first.
+
+    The vehicles that still have batches in an epoch are then always a leading slice of the stack.
     """
     task = lessons[0].task
-    weights = {
+    stacks = {
         name: torch.from_numpy(np.stack([it.task.state[name] for it in lessons])) for name in task.state
     }
-    velocities = {name: torch.zeros_like(weights[name]) for name in form.trainable if task.momentum}
+    all_velocities = {name: torch.zeros_like(stacks[name]) for name in form.trainable if task.momentum}
     generators = [torch.Generator().manual_seed(lesson.seed) for lesson in lessons]
     by_autograd = [name for name in form.trainable if name not in form.dense]
-    active: dict[str, torch.Tensor] = {}
-    speed: dict[str, torch.Tensor] = {}
     vehicles = 0
 
-    for number in range(len(lessons[0].batches)):
-        batches = [lesson.batches[number] for lesson in lessons if number < len(lesson.batches)]
-        if len(batches) != vehicles:
-            vehicles = len(batches)
-            active = {name: w[:vehicles].requires_grad_(name in by_autograd) for name, w in weights.items()}
-            speed = {name: velocity[:vehicles] for name, velocity in velocities.items()}
-        rows, shares = _padded(batches)
-        x, y = records.batch(rows)
-        step = Pass(active, [len(batch) for batch in batches], generators[:vehicles])
-        losses = cross_entropy(form(step, x).flatten(0, 1), y.flatten(), reduction="none")
-        wanted = [active[name] for name in by_autograd] + [output for _, _, output in step.products]
-        gradients = torch.autograd.grad(losses.dot(shares), wanted, allow_unused=True)
+    for epoch, longest in enumerate(lessons[0].epochs):
+        for number in range(len(longest)):
+            batches = [it.epochs[epoch][number] for it in lessons if number < len(it.epochs[epoch])]
+            if len(batches) != vehicles:
+                vehicles = len(batches)
+                values = {name: stack[:vehicles] for name, stack in stacks.items()}
+                velocities = {name: stack[:vehicles] for name, stack in all_velocities.items()}
+            weights = values | {name: gate(name, values[name]) for name in form.trainable} if gate else values
+            leaves = [weights[name].requires_grad_() for name in by_autograd]
+            rows, shares = _padded(batches)
+            x, y = records.batch(rows)
+            step = Pass(weights, [len(batch) for batch in batches], generators[:vehicles])
+            losses = cross_entropy(form(step, x).flatten(0, 1), y.flatten(), reduction="none")
+            outputs = [output for _, _, output in step.products]
+            gradients = torch.autograd.grad(losses.dot(shares), leaves + outputs, allow_unused=True)
+            with torch.no_grad():
+                for name, gradient in zip(by_autograd, gradients, strict=False):
+                    if gradient is not None:
+                        descend(values[name], gradient, velocities.get(name), task, task.rate(epoch))
+                _descend_dense(step, gradients[len(leaves) :], values, velocities, task, task.rate(epoch))
 
-        with torch.no_grad():
-            for name, gradient in zip(by_autograd, gradients, strict=False):
-                if gradient is not None:
-                    descend(active[name], gradient, speed.get(name), task)
-            # A linear layer's gradient is an outer product, added where it belongs in one pass over memory.
-            moved = set()
-            for (name, inputs, _), gradient in zip(step.products, gradients[len(by_autograd) :], strict=True):
-                if gradient is None:
-                    continue
-                if task.momentum:
-                    speed[name].baddbmm_(gradient.mT, inputs, beta=1 if name in moved else task.momentum)
-                    moved.add(name)
-                else:
-                    active[name].baddbmm_(gradient.mT, inputs, alpha=-task.learning_rate)
-            for name in moved:
-                descend(active[name], speed[name], None, task)
+    return [{name: stack[place].numpy() for name, stack in stacks.items()} for place in range(len(lessons))]
 
-    return [{name: stack[place].numpy() for name, stack in weights.items()} for place in range(len(lessons))]
+
+def _descend_dense(
+    step: Pass,
+    gradients: Sequence[torch.Tensor | None],
+    values: Stacks,
+    velocities: Stacks,
+    task: Task,
+    rate: float,
+) -> None:
+    """`descend` for linear layers. The gradient is an outer product, added in one pass and never formed."""
+    moved: dict[str, None] = {}
+    for (name, inputs, _), gradient in zip(step.products, gradients, strict=True):
+        if gradient is None:
+            continue
+        # A layer that is used twice decays once.
+        if task.momentum:
+            velocities[name].baddbmm_(gradient.mT, inputs, beta=1 if name in moved else task.momentum)
+        else:
+            decay = 1 if name in moved else 1 - rate * task.weight_decay
+            values[name].baddbmm_(gradient.mT, inputs, beta=decay, alpha=-rate)
+        moved[name] = None
+    for name in moved if task.momentum else ():
+        if task.weight_decay:
+            velocities[name].add_(values[name], alpha=task.weight_decay)
+        values[name].add_(velocities[name], alpha=-rate)
 
 
 def _padded(batches: list[Array]) -> tuple[Array, torch.Tensor]:

@@ -26,6 +26,9 @@ class Records:
     def __len__(self) -> int:
         return len(self.y)
 
+    def subset(self, rows: Array | slice) -> "Records":
+        return Records(self.x[rows], self.y[rows])
+
     def batch(self, rows: Array | slice) -> tuple[torch.Tensor, torch.Tensor]:
         x = torch.from_numpy(self.x[rows].astype(np.float32))
         return x.mul_(1 / 255) if self.x.dtype == np.uint8 else x, torch.from_numpy(self.y[rows])
@@ -102,7 +105,9 @@ def _are_pixel_bytes(x: Array) -> bool:
     """Whether `x` is 0..255 intensities, whatever type they were saved in."""
     if not (x.min() >= 0 and 1 < x.max() <= 255):
         return False
-    return x.dtype == np.uint8 or (x.ndim > 2 and bool((x == x.astype(np.uint8)).all()))
+    # Flattened images are told from other features by being many, and by spanning the whole range.
+    could_be_images = x.ndim > 2 or (x.shape[1] >= 64 and x.min() == 0 and x.max() >= 250)
+    return x.dtype == np.uint8 or (could_be_images and bool((x == x.astype(np.uint8)).all()))
 
 
 def _inputs(source: str, x: Array) -> Array:
@@ -122,7 +127,8 @@ def _inputs(source: str, x: Array) -> Array:
     if x.ndim == 4 and (x.min() < -1e-3 or x.max() > 1 + 1e-3):
         raise InputError(
             f"{source}: pixels run from {x.min():g} to {x.max():g}. Save images as whole numbers of 0..255 "
-            "or as floats of 0..1, and leave any normalising to the model."
+            "or as floats of 0..1, and leave any normalising to the model. "
+            "Flatten records that are not images."
         )
     return np.ascontiguousarray(x, np.float32)
 

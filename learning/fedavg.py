@@ -29,7 +29,7 @@ class FedAvg(Algorithm):
     def local_steps(self, tasks: Sequence[Task]) -> list[Arrays]:
         return self.trainer.train(tasks)
 
-    def partial(self, updates: Sequence[Arrays], weights: Sequence[float]) -> Arrays:
+    def partial(self, state: Arrays, updates: Sequence[Arrays], weights: Sequence[float]) -> Arrays:
         return weighted_mean(updates, weights)
 
     def final(self, state: Arrays, partials: Sequence[Arrays], weights: Sequence[float]) -> Arrays:

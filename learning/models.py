@@ -59,6 +59,25 @@ def conv2(input_shape: Shape, outputs: int) -> nn.Module:
     )
 
 
+def conv8(input_shape: Shape, outputs: int) -> nn.Module:
+    """The bias-free network of eight convolutions that FRL uses for CIFAR-10."""
+    channels, height, width = _image("conv8", input_shape, least=16)
+    layers: list[nn.Module] = []
+    for wide in (64, 128, 256, 512):
+        layers += nn.Conv2d(channels, wide, 3, padding=1, bias=False), nn.ReLU()
+        layers += nn.Conv2d(wide, wide, 3, padding=1, bias=False), nn.ReLU(), nn.MaxPool2d(2)
+        channels = wide
+    return _initialised(
+        *layers,
+        nn.Flatten(),
+        nn.Linear(channels * (height // 16) * (width // 16), 256, bias=False),
+        nn.ReLU(),
+        nn.Linear(256, 256, bias=False),
+        nn.ReLU(),
+        nn.Linear(256, outputs, bias=False),
+    )
+
+
 def _image(model: str, shape: Shape, least: int) -> Shape:
     if len(shape) != 3 or min(shape[1:]) < least:
         raise InputError(
@@ -81,10 +100,12 @@ def _initialised(*layers: nn.Module) -> nn.Module:
 def build_model(name: str, input_shape: Shape, outputs: int, seed: int = 0) -> nn.Module:
     """The model of that name or `file.py:build`, with initial weights drawn from `seed`."""
     with torch_seeded(torch_seed(stream(seed, "weights"))), plugins.blamed_on(name, "building the model"):
-        build = plugins.find(name, {"mlp": mlp, "lenet5": lenet5, "conv2": conv2})
+        build = plugins.find(name, {"mlp": mlp, "lenet5": lenet5, "conv2": conv2, "conv8": conv8})
         model = build(tuple(input_shape), outputs)
         if not isinstance(model, nn.Module):
             raise InputError(f"{name} must return a torch.nn.Module, not {type(model).__name__}.")
+        if isinstance(model, torch.jit.ScriptModule):
+            raise InputError(f"{name} must return the plain module, not one made by torch.jit.")
         # A first pass proves the model fits the data, and gives lazy layers their weights.
         with torch.no_grad():
             scores = model.eval()(torch.zeros(2, *input_shape))

@@ -1,5 +1,6 @@
 """What the sections of a scenario file share: validation, and values that name a file."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin
@@ -26,7 +27,7 @@ def _absolute(path: str, info: ValidationInfo) -> str:
     """Anchor a path. The context's `folder_of(key)` knows where the value was written."""
     folder_of: Callable[[str], Path] = (info.context or {}).get("folder_of", lambda _: Path.cwd())
     key = f"{(info.config or {}).get('title')}.{info.field_name}"
-    return str((folder_of(key) / Path(path).expanduser()).resolve())
+    return str((folder_of(key) / os.path.expanduser(path)).resolve())  # noqa: PTH111 (pathlib raises on ~nobody)
 
 
 FilePath = Annotated[str, AfterValidator(_absolute)]

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from learning.anatomy import weights_of
 from learning.arrays import Arrays
 from learning.data import Records
-from learning.task import Lesson, descend
+from learning.task import Gate, Lesson, descend
 
 
 def with_weights(model: nn.Module, weights: Arrays) -> nn.Module:
@@ -19,15 +19,23 @@ def with_weights(model: nn.Module, weights: Arrays) -> nn.Module:
     return model
 
 
-def train_serial(model: nn.Module, records: Records, lesson: Lesson) -> Arrays:
+def train_serial(model: nn.Module, records: Records, lesson: Lesson, gate: Gate | None = None) -> Arrays:
     task = lesson.task
     model = with_weights(model, task.state).train()
-    parameters = [p for p in model.parameters() if p.requires_grad]
-    velocities = [torch.zeros_like(p) if task.momentum else None for p in parameters]
-    for rows in lesson.batches:
-        x, y = records.batch(rows)
-        gradients = torch.autograd.grad(cross_entropy(model(x), y), parameters, allow_unused=True)
-        for parameter, gradient, velocity in zip(parameters, gradients, velocities, strict=True):
-            if gradient is not None:
-                descend(parameter.data, gradient, velocity, task)
+    parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    values = {name: parameter.data for name, parameter in parameters.items()}
+    velocities = {name: torch.zeros_like(value) for name, value in values.items() if task.momentum}
+    for epoch, batches in enumerate(lesson.epochs):
+        for rows in batches:
+            if gate:
+                for name, parameter in parameters.items():
+                    parameter.data = gate(name, values[name][None])[0]
+            x, y = records.batch(rows)
+            loss = cross_entropy(model(x), y)
+            gradients = torch.autograd.grad(loss, list(parameters.values()), allow_unused=True)
+            for (name, value), gradient in zip(values.items(), gradients, strict=True):
+                if gradient is not None:
+                    descend(value, gradient, velocities.get(name), task, task.rate(epoch))
+    for name, parameter in parameters.items():
+        parameter.data = values[name]
     return weights_of(model)

@@ -1,4 +1,4 @@
-"""The `[data]`, `[model]` and `[training]` sections of a scenario."""
+"""The sections of a scenario that concern learning."""
 
 from typing import Annotated, Literal
 
@@ -36,17 +36,20 @@ class DataSettings(Section, title="data"):
         ge=0,
         description="Training records set aside for the cloud. Unset, 1000 or a fifth, whichever is less.",
     )
+    public: int = Field(
+        default=200, ge=0, description="How many of the validation records `fltrust` may train on."
+    )
 
 
 class ModelSettings(Section, title="model"):
-    name: Annotated[str, name_or_plugin("mlp", "lenet5", "conv2")] = Field(
-        default="lenet5", description="`mlp`, `lenet5`, `conv2` or `file.py:build`."
+    name: Annotated[str, name_or_plugin("mlp", "lenet5", "conv2", "conv8")] = Field(
+        default="lenet5", description="`mlp`, `lenet5`, `conv2`, `conv8` or `file.py:build`."
     )
 
 
 class TrainingSettings(Section, title="training"):
-    algorithm: Annotated[str, name_or_plugin("fedavg")] = Field(
-        default="fedavg", description="`fedavg` or `file.py:name`."
+    algorithm: Annotated[str, name_or_plugin("fedavg", "rank-vote")] = Field(
+        default="fedavg", description="`fedavg`, `rank-vote` or `file.py:name`."
     )
     rounds: int = Field(default=10, ge=1, le=10**9, description="The most rounds to run.")
     vehicles_per_round: int | None = Field(
@@ -62,12 +65,28 @@ class TrainingSettings(Section, title="training"):
     )
     epochs: int = Field(default=1, ge=1, le=10_000, description="Passes over a vehicle's records in a round.")
     batch_size: int = Field(default=32, ge=1, le=10**9, description="Records in one SGD step.")
-    learning_rate: float = Field(default=0.05, gt=0, le=1e9, description="The learning rate of round 1.")
+    learning_rate: float | None = Field(
+        default=None,
+        gt=0,
+        le=1e9,
+        description="The learning rate of round 1. Unset, 0.05, or 1 for `rank-vote`.",
+    )
     decay: float = Field(
         default=1.0, gt=0, le=1, description="Multiplies the learning rate after each round."
     )
     momentum: float = Field(
         default=0.0, ge=0, lt=1, description="SGD momentum, which starts from rest each round."
+    )
+    weight_decay: float = Field(default=0.0, ge=0, le=1, description="SGD's L2 penalty.")
+    schedule: Literal["constant", "cosine"] = Field(
+        default="constant",
+        description="`constant`, or `cosine`: the learning rate falls over a round's epochs.",
+    )
+    keep: float = Field(
+        default=0.5, gt=0, lt=1, description="Rank voting's k: the share of each layer's edges that are used."
+    )
+    rank_bits: int = Field(
+        default=8, ge=0, le=16, description="Bits an edge in a ranking on the wire. 0 sends exact ranks."
     )
     evaluate_every: int = Field(
         default=1,
@@ -89,4 +108,63 @@ class TrainingSettings(Section, title="training"):
     )
     device: Literal["auto", "cpu"] = Field(
         default="auto", description="`auto` or `cpu`. Both train on the CPU."
+    )
+
+
+ATTACKS = (
+    "none",
+    "label-flip",
+    "reverse-rank",
+    "near-cut",
+    "sign-flip",
+    "little-is-enough",
+    "backdoor",
+    "left-out",
+)
+DEFENCES = (
+    "auto",
+    "none",
+    "trust",
+    "feddiscrete",
+    "median",
+    "trimmed-mean",
+    "multi-krum",
+    "fltrust",
+    "foolsgold",
+    "lfighter",
+)
+
+
+class AttackSettings(Section, title="attack"):
+    kind: Annotated[str, name_or_plugin(*ATTACKS)] = Field(
+        default="none", description="`none`, one of the [attacks](poisoning.md#attacks), or `file.py:name`."
+    )
+    share: float = Field(
+        default=0.0, ge=0, le=1, description="The share of vehicles, or of RSUs, that attack."
+    )
+    tier: Literal["vehicle", "rsu"] = Field(default="vehicle", description="Who attacks: `vehicle` or `rsu`.")
+    source: int = Field(default=7, ge=0, description="The class that `label-flip` mislabels.")
+    target: int = Field(default=1, ge=0, description="The label that `label-flip` and `backdoor` give.")
+    last_layer: Literal["forged", "honest"] = Field(
+        default="forged",
+        description="`honest` leaves the last layer of a forgery as trained, to fool defences that read it.",
+    )
+    strength: float | None = Field(
+        default=None,
+        gt=0,
+        le=1e6,
+        description="How hard the attack pushes. Its meaning and default depend on the attack.",
+    )
+
+
+class DefenceSettings(Section, title="defence"):
+    kind: Annotated[str, name_or_plugin(*DEFENCES)] = Field(
+        default="auto",
+        description="A [defence](poisoning.md#defences), or `auto`: `trust` for `rank-vote`, else `none`.",
+    )
+    trim: float = Field(
+        default=0.3,
+        gt=0,
+        lt=0.5,
+        description="The share that `trimmed-mean` cuts from each end, and that `multi-krum` drops.",
     )

@@ -53,7 +53,7 @@ def linear(step: Pass, x: Tensor, name: str, layer: nn.Linear) -> Tensor:
 
 def convolution(step: Pass, x: Tensor, name: str, layer: nn.Conv2d) -> Tensor:
     weight, bias = step.weights[f"{name}.weight"], step.weights.get(f"{name}.bias")
-    return conv2d(
+    y = conv2d(
         x,
         weight.flatten(0, 1),
         None if bias is None else bias.flatten(),
@@ -62,6 +62,8 @@ def convolution(step: Pass, x: Tensor, name: str, layer: nn.Conv2d) -> Tensor:
         layer.dilation,
         layer.groups * step.vehicles,
     )
+    # With one channel in all, PyTorch cannot see the layout, and would go on in the slower one.
+    return y.contiguous(memory_format=torch.channels_last)
 
 
 def dropout(step: Pass, x: Tensor, shape: tuple[int, ...], p: float) -> Tensor:

@@ -1,10 +1,19 @@
 """One vehicle's local training, described as data, and the SGD step that both trainers take."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 
 from learning.arrays import Array, Arrays
+
+Gate: TypeAlias = Callable[[str, torch.Tensor], torch.Tensor]
+"""From a parameter's name and its trained values, stacked by vehicle, to the weights of the forward pass.
+
+The weights' gradient goes straight through to the values.
+"""
 
 
 @dataclass(frozen=True)
@@ -17,19 +26,30 @@ class Task:
     batch_size: int
     learning_rate: float
     momentum: float
+    weight_decay: float = 0.0
+    cosine: bool = False
+    factor: float = 1.0
+    """What the defence asks this vehicle to multiply its scores by."""
+
+    def rate(self, epoch: int) -> float:
+        return self.learning_rate * ((1 + math.cos(math.pi * epoch / self.epochs)) / 2 if self.cosine else 1)
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """A task with its randomness drawn: the rows of each batch, and the seed for dropout."""
+    """A task with its randomness drawn: the rows of each batch of each epoch, and the seed for dropout."""
 
     task: Task
-    batches: list[Array]
+    epochs: list[list[Array]]
     seed: int
 
 
-def descend(weight: torch.Tensor, gradient: torch.Tensor, velocity: torch.Tensor | None, task: Task) -> None:
+def descend(
+    weight: torch.Tensor, gradient: torch.Tensor, velocity: torch.Tensor | None, task: Task, rate: float
+) -> None:
     """One step of `torch.optim.SGD`, whose import alone takes longer than a small run."""
+    if task.weight_decay:
+        gradient = gradient.add(weight, alpha=task.weight_decay)
     if velocity is not None:
         gradient = velocity.mul_(task.momentum).add_(gradient)
-    weight.add_(gradient, alpha=-task.learning_rate)
+    weight.add_(gradient, alpha=-rate)

@@ -12,6 +12,7 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from learning import stacked
+from learning.anatomy import shares_parameters
 from learning.stacked import Pass
 from learning.streams import torch_seeded
 
@@ -56,7 +57,7 @@ class CohortForm:
     """The model's graph, with each operation replaced by one that serves a whole cohort."""
 
     def __init__(self, model: nn.Module, input_shape: tuple[int, ...]) -> None:
-        if len(dict(model.named_parameters(remove_duplicate=False))) != len(dict(model.named_parameters())):
+        if shares_parameters(model):
             raise Unbatchable("it holds one parameter under two names")
         self.trainable = [name for name, p in model.named_parameters() if p.requires_grad]
         try:

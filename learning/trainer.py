@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ from learning.cores import side_by_side
 from learning.data import Records
 from learning.serial import train_serial, with_weights
 from learning.streams import stream, torch_seed, torch_seeded
-from learning.task import Lesson, Task
+from learning.task import Gate, Lesson, Task
 from learning.tracing import CohortForm, Unbatchable
 
 # Fixed, not read from the machine, so that the machine does not decide who trains with whom.
@@ -30,6 +30,11 @@ EVALUATION_BYTES = 8 * 2**20
 class Score:
     accuracy: float
     loss: float
+    probabilities: Array
+
+    @property
+    def predicted(self) -> Array:
+        return np.asarray(self.probabilities.argmax(axis=1))
 
 
 class Trainer:
@@ -58,14 +63,23 @@ class Trainer:
     def engine(self) -> str:
         return "cohort" if self._form else "serial"
 
-    def train(self, tasks: Sequence[Task]) -> list[Arrays]:
-        """Each task's weights after SGD on its vehicle's shard."""
+    def freeze(self, biases: Sequence[str]) -> None:
+        """For an algorithm's set-up: these biases are never trained."""
+        for name in biases:
+            self.model.get_parameter(name).requires_grad_(False)
+            if self._form:
+                self._form.trainable.remove(name)
+
+    def train(
+        self, tasks: Sequence[Task], gate: Gate | None = None, finish: Callable[[Arrays], Arrays] = dict
+    ) -> list[Arrays]:
+        """Each task's weights after SGD on its vehicle's shard, passed through `finish` while still warm."""
 
         def run(cohort: list[int]) -> list[Arrays]:
             lessons = [self._lesson(tasks[place]) for place in cohort]
             if self._form:
-                return train_cohort(self._form, self.records, lessons)
-            return [self._train_alone(lesson) for lesson in lessons]
+                return list(map(finish, train_cohort(self._form, self.records, lessons, gate)))
+            return [finish(self._train_alone(lesson, gate)) for lesson in lessons]
 
         cohorts = self.cohorts(tasks)
         results = itertools.chain(*side_by_side(run, cohorts))
@@ -77,7 +91,14 @@ class Trainer:
 
         def settings(place: int) -> tuple[float, ...]:
             task = tasks[place]
-            return task.learning_rate, task.momentum, task.batch_size, task.epochs
+            return (
+                task.learning_rate,
+                task.momentum,
+                task.weight_decay,
+                task.cosine,
+                task.batch_size,
+                task.epochs,
+            )
 
         def size(place: int) -> int:
             return len(self.shards[tasks[place].vehicle])
@@ -100,40 +121,49 @@ class Trainer:
 
     def evaluate(self, weights: Arrays, records: Records) -> Score:
         model = with_weights(self.model, weights).eval()
+        if all(type(layer).__module__.startswith("torch.nn.") for layer in model.modules()):
+            # Faster, and safe here: only a hand-written forward could `view` what is no longer contiguous.
+            for parameter in (p for p in model.parameters() if p.ndim == 4):
+                parameter.data = parameter.data.to(memory_format=torch.channels_last)
         size = max(EVALUATION_BYTES // (4 * self.anatomy.activations + 1), 16)
 
         @torch.no_grad()
-        def measure(start: int) -> tuple[int, float]:
+        def measure(start: int) -> tuple[Array, float]:
             x, y = records.batch(slice(start, start + size))
-            scores = model(x)
-            return int((scores.argmax(1) == y).sum()), float(cross_entropy(scores, y, reduction="sum"))
+            # A lone record goes in twice, for models that cannot take one.
+            scores = model(x) if len(x) > 1 else model(torch.cat([x, x]))[:1]
+            return scores.softmax(1).numpy(), float(cross_entropy(scores, y, reduction="sum"))
 
-        right, losses = zip(*side_by_side(measure, range(0, len(records), size)), strict=True)
-        return Score(sum(right) / len(records), sum(losses) / len(records))
+        parts, losses = zip(*side_by_side(measure, range(0, len(records), size)), strict=True)
+        probabilities = np.concatenate(parts)
+        return Score(
+            float(np.mean(probabilities.argmax(axis=1) == records.y)),
+            sum(losses) / len(records),
+            probabilities,
+        )
 
     def _lesson(self, task: Task) -> Lesson:
         rng, shard = stream(self.seed, "batches", task.vehicle, task.round), self.shards[task.vehicle]
-        batches = []
-        for _ in range(task.epochs):
-            rows = rng.permutation(shard)
-            batches += [
-                rows[start : start + task.batch_size] for start in range(0, len(rows), task.batch_size)
-            ]
-        if self.anatomy.mixes_records and task.batch_size > 1:
-            batches = [batch for batch in batches if len(batch) > 1]
-        return Lesson(task, batches, torch_seed(rng))
+        end = len(shard)
+        if not self.anatomy.takes_one_record and end % task.batch_size == 1:
+            end -= 1
+        orders = (rng.permutation(shard) for _ in range(task.epochs))
+        epochs = [
+            [rows[at : at + task.batch_size] for at in range(0, end, task.batch_size)] for rows in orders
+        ]
+        return Lesson(task, epochs, torch_seed(rng))
 
-    def _train_alone(self, lesson: Lesson) -> Arrays:
+    def _train_alone(self, lesson: Lesson, gate: Gate | None = None) -> Arrays:
         if not self.anatomy.draws_randomly:
-            return train_serial(self.model, self.records, lesson)
+            return train_serial(self.model, self.records, lesson, gate)
         with torch_seeded(lesson.seed):
-            return train_serial(self.model, self.records, lesson)
+            return train_serial(self.model, self.records, lesson, gate)
 
     def _trial(self) -> list[Lesson]:
         """Two short, unequal lessons, which bring out a model's faults before a run starts."""
         task = Task("trial", 0, weights_of(self.model), 1, 3, learning_rate=0.01, momentum=0.0)
         rows = np.arange(7) % len(self.records)
-        return [Lesson(task, [rows[:3], rows[3:5]], seed=1), Lesson(task, [rows[5:]], seed=2)]
+        return [Lesson(task, [[rows[:3], rows[3:5]]], seed=1), Lesson(task, [[rows[5:]]], seed=2)]
 
     def _proven_form(self, trial: list[Lesson], expected: list[Arrays]) -> CohortForm:
         """The cohort form, if it learns what the model does. A trace can miss hooks and side effects."""

@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from learning.algorithm import Algorithm
+    from learning.attacks.attack import Attack
+    from learning.data import Records
+    from learning.defences.defence import Defence, Hearing, Verdict
     from learning.errors import InputError
     from learning.fedavg import FedAvg
     from learning.models import build_model
@@ -25,12 +28,17 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Algorithm",
+    "Attack",
+    "Defence",
     "FedAvg",
+    "Hearing",
     "InputError",
+    "Records",
     "Result",
     "Round",
     "Scenario",
     "Task",
+    "Verdict",
     "build_model",
     "check",
     "run",
@@ -39,6 +47,11 @@ __all__ = [
 # Imported on first use: PyTorch takes seconds to load, and `roadfed --help` needs none of it.
 _HOMES = {
     "Algorithm": "learning.algorithm",
+    "Attack": "learning.attacks.attack",
+    "Defence": "learning.defences.defence",
+    "Hearing": "learning.defences.defence",
+    "Records": "learning.data",
+    "Verdict": "learning.defences.defence",
     "FedAvg": "learning.fedavg",
     "InputError": "learning.errors",
     "Result": "roadfed.result",

@@ -23,7 +23,8 @@ def check(scenario: Scenario) -> dict[str, Any]:
     # How many share an RSU's channel if a round's vehicles are spread evenly over the RSUs.
     in_reach = contacts.vehicle_seconds / tracks.duration
     taking_part = min(training.vehicles_per_round or in_reach, in_reach)
-    sharing = min(max(math.ceil(round(taking_part / len(world.rsus), 6)), 1), scenario.rsus.capacity)
+    per_rsu = max(math.ceil(round(taking_part / len(world.rsus), 6)), 1)
+    sharing = min(per_rsu, scenario.rsus.capacity)
     contact, needed = float(np.median(contacts.end - contacts.start)), computing + sharing * airtime
     return {
         "vehicles": len(world.vehicles),
@@ -43,6 +44,8 @@ def check(scenario: Scenario) -> dict[str, Any]:
         "update_seconds": needed,
         "update_fits_contact": needed <= contact,
         "update_fits_deadline": needed <= training.deadline,
+        "round_seconds": needed * math.ceil(per_rsu / sharing),
+        "round_fits_deadline": needed * math.ceil(per_rsu / sharing) <= training.deadline,
         "engine": learner.trainer.engine,
         "engine_note": learner.trainer.why_serial,
     }
@@ -59,6 +62,10 @@ def describe(figures: dict[str, Any]) -> str:
     engine = f"one vehicle at a time ({f['engine_note']})" if f["engine"] == "serial" else "in cohorts"
     if not f["update_fits_deadline"]:
         verdict = "It does not fit the deadline: raise training.deadline, or use a faster radio or device."
+    elif not f["round_fits_deadline"]:
+        verdict = (
+            f"With the queue at each RSU a round needs {f['round_seconds']:.0f} s, so the deadline cuts it."
+        )
     elif not f["update_fits_contact"]:
         verdict = "It does not fit a typical contact: expect handovers in mid-update, and lost updates."
     else:

@@ -72,7 +72,7 @@ def check(source: Source, overrides: Overrides = None, as_json: AsJson = False) 
 def scenarios(as_json: AsJson = False) -> None:
     """List the built-in scenarios."""
     about = {name: catalogue.describe(path) for name, path in catalogue.built_in().items()}
-    typer.echo(json.dumps(about, indent=2) if as_json else "\n".join(f"{n:8} {a}" for n, a in about.items()))
+    typer.echo(json.dumps(about, indent=2) if as_json else "\n".join(f"{n:12} {a}" for n, a in about.items()))
 
 
 @app.command()

@@ -44,6 +44,8 @@ def _line(done: Round, rounds: int) -> str:
 def closing_lines(result: Result) -> str:
     summary = result.summary
     accuracy = "not measured" if summary["accuracy"] is None else f"{summary['accuracy']:.2%}"
+    if summary["attack_success_rate"] is not None:
+        accuracy += f", attack success {summary['attack_success_rate']:.2%}"
     if summary["engine"] == "cohort":
         training = f"in cohorts of {summary['mean_cohort'] or 0:.1f} vehicles on average"
     else:

@@ -9,6 +9,8 @@ ADVICE = {
     "late": "Updates were not ready by the deadline: raise training.deadline, or see `roadfed check`.",
     "out-of-range": "Vehicles left coverage before they could upload: add RSUs, range or rate.",
     "invalid": "Updates were refused ({detail}). If the model diverged, lower training.learning_rate.",
+    "distrusted": "The defence refused every update.",
+    "left-out": "Every vehicle was left out: lower attack.share.",
     "rsu-lost": "RSUs vanished with the updates that they held, or sent partials of the wrong size.",
     None: "No vehicle finished downloading the model: raise training.deadline, or see `roadfed check`.",
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from learning.errors import InputError
-from roadfed.result import Result
+from roadfed.result import TABLES, Result
 from scenarios.schema import Scenario
 
 # A cell that starts so is a formula to a spreadsheet, unless it is just a number.
@@ -48,7 +48,7 @@ class RunFolder:
     def complete(self, result: Result, files: Mapping[str, bytes], report: str) -> None:
         for name, data in files.items():
             self.write(name, data)
-        for name in ("rounds", "updates", "transfers"):
+        for name in TABLES:
             self.write(f"{name}.csv", _csv(getattr(result, name)))
         self.write("summary.json", json.dumps(result.summary, indent=2, allow_nan=False).encode() + b"\n")
         self.write("report.html", report.encode())
@@ -67,6 +67,6 @@ def _first_free(stem: Path) -> Path:
 
 
 def _csv(table: pd.DataFrame) -> bytes:
-    text = table.select_dtypes(exclude="number").astype(object)
+    text = table.select_dtypes(exclude=["number", "bool"]).astype(object)
     safe = table.assign(**{str(name): text[name].str.replace(FORMULA, "'", regex=True) for name in text})
     return safe.to_csv(index=False, lineterminator="\n").encode()

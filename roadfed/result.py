@@ -11,37 +11,24 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import safetensors.numpy
 from torch import nn
 
-from broker.records import UpdateSeen
-from broker.topics import name_of, role_of
 from cloud.node import MODEL_FILE
 from learning.arrays import Arrays
-from learning.learner import model_file
+from learning.learner import Learner, model_file
 from learning.serial import with_weights
 from learning.trainer import Score
+from roadfed import tables
 from roadfed.endings import explain
 from scenarios.cast import Cast
-from scenarios.journal import Journal, Round
+from scenarios.journal import Journal
 from scenarios.schema import Scenario
 
 FORMAT_VERSION = 1
-UPDATE_COLUMNS = ["round", "vehicle", "rsu", "weight", "fate", "detail"]
-TRANSFER_COLUMNS = [
-    "round",
-    "sender",
-    "receiver",
-    "link",
-    "direction",
-    "bytes",
-    "offset",
-    "size",
-    "start",
-    "end",
-    "outcome",
-]
+TABLES = ("rounds", "updates", "transfers", "vehicles", "classes", "confusion")
 
 log = logging.getLogger("roadfed")
 
@@ -54,6 +41,9 @@ class Result:
     rounds: pd.DataFrame
     updates: pd.DataFrame
     transfers: pd.DataFrame
+    vehicles: pd.DataFrame
+    classes: pd.DataFrame
+    confusion: pd.DataFrame
     model: nn.Module
     """With the weights of the last finished round, in evaluation mode."""
     folder: Path | None
@@ -81,7 +71,11 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
     if MODEL_FILE not in journal.files:
         journal.files[MODEL_FILE] = model_file(learner.algorithm.model_weights(cast.initial_state.arrays()))
     weights = safetensors.numpy.load(journal.files[MODEL_FILE])
-    score = _last_score(cast, journal, weights)
+    score, success = _final_scores(learner, journal, weights)
+    confusion = tables.confusion(learner.data.test.y, score.predicted if score else np.zeros(0, int))
+    classes, updates = tables.classes(confusion, learner.data.classes), tables.updates(fates)
+    vehicles = tables.vehicles(learner, classes["recall"].to_numpy(float), updates)
+    spread = vehicles["accuracy"].dropna().to_numpy()
     lost = Counter(seen.fate for seen in fates if seen.fate != "accepted")
     assert journal.ended
     summary = {
@@ -93,7 +87,12 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "rounds": len(journal.rounds),
         "accuracy": score.accuracy if score else None,
         "loss": score.loss if score and math.isfinite(score.loss) else None,
-        **dict.fromkeys(("mae", "attack_success_rate", "epsilon", "delta", "alarms")),
+        "attack_success_rate": success,
+        "attacking_vehicles": len(learner.adversary.vehicles),
+        "attacking_rsus": sorted(learner.adversary.rsus),
+        "vehicle_accuracy_std": float(spread.std()) if len(spread) else None,
+        "vehicle_accuracy_min": float(spread.min()) if len(spread) else None,
+        **dict.fromkeys(("mae", "epsilon", "delta", "alarms")),
         "simulated_seconds": journal.seconds,
         "wall_seconds": time.time() - journal.began,
         "bytes_up": journal.bytes_up,
@@ -110,44 +109,22 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "outputs": learner.data.classes,
         "model_sha256": hashlib.sha256(journal.files[MODEL_FILE]).hexdigest(),
     }
-    rounds = pd.DataFrame(map(vars, journal.rounds), columns=[f.name for f in dataclasses.fields(Round)])
+    model = with_weights(trainer.model, weights).eval()
+    rounds, transfers = tables.rounds(journal), tables.transfers(journal)
     return Result(
-        cast.resolved(),
-        summary,
-        rounds.astype(dict.fromkeys(("accuracy", "loss", "validation_accuracy"), float)),
-        _updates(fates),
-        _transfers(journal),
-        with_weights(trainer.model, weights).eval(),
-        folder,
+        cast.resolved(), summary, rounds, updates, transfers, vehicles, classes, confusion, model, folder
     )
 
 
-def _last_score(cast: Cast, journal: Journal, weights: Arrays) -> Score | None:
-    """The final model's, measured now if the run ended on a round that was not evaluated."""
-    last = journal.rounds[-1] if journal.rounds else None
-    if last and last.accuracy is not None and last.loss is not None:
-        return Score(last.accuracy, last.loss)
+def _final_scores(learner: Learner, journal: Journal, weights: Arrays) -> tuple[Score | None, float | None]:
+    """The final model's test score and attack success, which also complete the last round's row."""
     try:
-        score = cast.learner.trainer.evaluate(weights, cast.learner.data.test)
+        score, success = learner.trainer.evaluate(weights, learner.data.test), learner.attack_success(weights)
     except Exception as error:  # A user's model that broke the run must not also lose its results.
         log.warning("The final model could not be evaluated: %s", error)
-        return None
-    if last:
-        journal.rounds[-1] = dataclasses.replace(last, accuracy=score.accuracy, loss=score.loss)
-    return score
-
-
-def _updates(fates: list[UpdateSeen]) -> pd.DataFrame:
-    rows = [(s.round, name_of(s.vehicle), name_of(s.rsu), s.weight, s.fate, s.detail) for s in fates]
-    return pd.DataFrame(rows, columns=UPDATE_COLUMNS)
-
-
-def _transfers(journal: Journal) -> pd.DataFrame:
-    rows = []
-    for receiver, end, t in journal.transfers:
-        roles = role_of(t.sender), role_of(receiver)
-        link = "road" if "vehicle" in roles else "backhaul"
-        direction = "up" if roles[0] == "vehicle" or roles[1] == "cloud" else "down"
-        who = name_of(t.sender), name_of(receiver)
-        rows.append((t.round, *who, link, direction, t.bytes, t.offset, t.size, t.start, end, t.outcome))
-    return pd.DataFrame(rows, columns=TRANSFER_COLUMNS)
+        return None, None
+    if journal.rounds:
+        journal.rounds[-1] = dataclasses.replace(
+            journal.rounds[-1], accuracy=score.accuracy, loss=score.loss, attack_success_rate=success
+        )
+    return score, success

@@ -2,20 +2,46 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from broker.parcel import Parcel
 from learning.learner import Learner
 
 
 @dataclass(frozen=True)
+class Inspection:
+    flaws: dict[str, str]
+    """By vehicle, for the unsound updates."""
+    evidence: Parcel | None
+    """The defence's, for the others: each array stacked in order of vehicle."""
+
+
+@dataclass(frozen=True)
 class Inspect:
-    """Check the updates in hand. The result maps each unsound one's vehicle to its flaw."""
+    """Check the updates in hand, and take from them what the cloud's defence needs."""
 
     round: int
+    state: Parcel
     parcels: dict[str, Parcel]
 
-    def run(self, learner: Learner) -> dict[str, str]:
-        flaws = {vehicle: parcel.flaw(learner.blank_update) for vehicle, parcel in self.parcels.items()}
-        return {vehicle: found for vehicle, found in flaws.items() if found}
+    def run(self, learner: Learner) -> Inspection:
+        flaws, sound = {}, []
+        for vehicle, parcel in sorted(self.parcels.items()):
+            flaw = parcel.flaw(learner.blank_update) or learner.algorithm.flaw(parcel.arrays())
+            if not flaw:
+                with np.errstate(all="ignore"):
+                    evidence = Parcel.of(learner.defence.evidence(self.state.arrays(), parcel.arrays()))
+                # Finite but huge values can overflow here, and must not spoil the other vehicles' evidence.
+                flaw = evidence.flaw(learner.blank_evidence)
+            if flaw:
+                flaws[vehicle] = flaw
+            else:
+                sound.append(evidence.arrays())
+        if not (sound and learner.blank_evidence):
+            return Inspection(flaws, None)
+        return Inspection(
+            flaws, Parcel.of({name: np.stack([own[name] for own in sound]) for name in sound[0]})
+        )
 
 
 @dataclass(frozen=True)
@@ -23,10 +49,16 @@ class Combine:
     """The partial aggregate of the updates that the cloud gave a weight."""
 
     round: int
+    rsu: str
+    state: Parcel
     parcels: dict[str, Parcel]
     weights: dict[str, float]
 
     def run(self, learner: Learner) -> Parcel:
-        vehicles = sorted(self.parcels)
+        vehicles, state = sorted(self.parcels), self.state.arrays()
         updates = [self.parcels[vehicle].arrays() for vehicle in vehicles]
-        return Parcel.of(learner.algorithm.partial(updates, [self.weights[vehicle] for vehicle in vehicles]))
+        if self.rsu in learner.adversary.rsus:
+            return Parcel.of(learner.adversary.forge(state, updates))
+        return Parcel.of(
+            learner.defence.partial(state, updates, [self.weights[vehicle] for vehicle in vehicles])
+        )

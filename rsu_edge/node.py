@@ -34,9 +34,9 @@ from broker.messages import (
 from broker.node import CourierNode
 from broker.parcel import Parcel
 from broker.records import Fate, UpdateSeen
-from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE, ROAD, is_vehicle
+from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE, ROAD, is_vehicle, name_of
 from rsu_edge.admission import Admission
-from rsu_edge.jobs import Combine, Inspect
+from rsu_edge.jobs import Combine, Inspect, Inspection
 
 
 @dataclass
@@ -46,8 +46,9 @@ class Rsu(CourierNode):
     admission: Admission
     round: int = 0
     plan: Plan | None = None
-    """Set while the round is open, as is `state`."""
+    """Set while the round is open."""
     state: Parcel | None = None
+    factors: dict[str, float] = field(default_factory=dict)
     granted: Places = field(default_factory=lambda: Places(0, 0))
     places_taken: int = 0
     updates: dict[str, Parcel] = field(default_factory=dict)
@@ -70,8 +71,8 @@ class Rsu(CourierNode):
                 # Their wills may be lost too. Those still here will answer the next beacon.
                 for vehicle in sorted(self.admission.attached):
                     self._part_with(vehicle)
-            case JobDone(Inspect(round), flaws) if round == self.round:
-                self._send_manifest(flaws)
+            case JobDone(Inspect(round), inspection) if round == self.round:
+                self._send_manifest(inspection)
             case JobDone(Combine(round), partial) if round == self.round:
                 self.courier.post(BACKHAUL, CLOUD, Partial(round), partial)
             case Confirmed(_, Status()):
@@ -93,26 +94,23 @@ class Rsu(CourierNode):
                 self.courier.accept(happening, now)
             case Offered():
                 self.courier.decline(happening)
-            case Delivered(_, Open(plan), Parcel() as state) if plan.round > self.round:
+            case Delivered(_, Open(plan, factors), Parcel() as state) if plan.round > self.round:
                 self._enter(plan.round)
-                self.plan, self.state = plan, state
+                self.plan, self.state, self.factors = plan, state, factors
                 self.admission.begin_round()
             case Delivered(_, Places() as places):
                 self.granted = max(self.granted, places, key=lambda p: (p.round, p.total))
             case Delivered(_, Close(round)) if round > self.round:
                 self.courier.discard(CLOUD)
                 self._enter(round)
-                self._send_manifest({})
-            case Delivered(_, Close(round)) if round == self.round and self.plan:
+                self._send_manifest(Inspection({}, None))
+            case Delivered(_, Close(round)) if round == self.round and self.plan and self.state:
                 self._stop_serving()
-                self.do(RunJob(Inspect(round, dict(self.updates))))
+                self.do(RunJob(Inspect(round, self.state, dict(self.updates))))
             case Delivered(_, Weights(round, weights)) if round == self.round and not self.plan:
-                if weights and weights.keys() <= self.updates.keys():
-                    self.do(
-                        RunJob(
-                            Combine(round, {vehicle: self.updates[vehicle] for vehicle in weights}, weights)
-                        )
-                    )
+                if self.state and weights and weights.keys() <= self.updates.keys():
+                    held = {vehicle: self.updates[vehicle] for vehicle in weights}
+                    self.do(RunJob(Combine(round, name_of(self.address), self.state, held, weights)))
                 self.updates = {}
 
     def _hear_vehicle(self, happening: Happening, now: Seconds) -> None:
@@ -147,7 +145,7 @@ class Rsu(CourierNode):
         finished = vehicle in self.samples or (has_place and hello.finished)
         if self.plan and vehicle in self.admission.serving and not finished:
             # It keeps its slot, but may have missed or forgotten the invitation.
-            self.courier.post(ROAD, vehicle, Invitation(self.plan), self.state)
+            self._send_invitation(vehicle, self.plan)
             return
         self._part_with(vehicle)
         self.admission.attached.add(vehicle)
@@ -169,7 +167,7 @@ class Rsu(CourierNode):
         for sender in [sender for sender in self.courier.incoming if sender != CLOUD]:
             self.courier.discard(sender)
         self.admission.end_round()
-        self.plan = self.state = None
+        self.plan = None
 
     def _invite(self) -> None:
         if not self.plan:
@@ -178,7 +176,10 @@ class Rsu(CourierNode):
             self.admission.places += self.granted.total - self.places_taken
             self.places_taken = self.granted.total
         for vehicle in self.admission.admit():
-            self.courier.post(ROAD, vehicle, Invitation(self.plan), self.state)
+            self._send_invitation(vehicle, self.plan)
+
+    def _send_invitation(self, vehicle: str, plan: Plan) -> None:
+        self.courier.post(ROAD, vehicle, Invitation(plan, self.factors.get(vehicle, 1.0)), self.state)
 
     def _report(self) -> None:
         """One status is in flight at a time, so a burst of changes costs two messages and no delay."""
@@ -190,13 +191,14 @@ class Rsu(CourierNode):
             self.courier.post(BACKHAUL, CLOUD, Status(*counts, tuple(self.unreported)))
             self.status, self.status_confirmed, self.unreported = Status(*counts, ()), False, []
 
-    def _send_manifest(self, flaws: dict[str, str]) -> None:
+    def _send_manifest(self, inspection: Inspection) -> None:
+        flaws = inspection.flaws
         for vehicle, flaw in flaws.items():
             self._note(vehicle, "invalid", flaw)
         sound = {
             vehicle: samples for vehicle, samples in sorted(self.samples.items()) if vehicle not in flaws
         }
-        self.courier.post(BACKHAUL, CLOUD, Manifest(self.round, sound))
+        self.courier.post(BACKHAUL, CLOUD, Manifest(self.round, sound), inspection.evidence)
 
     def _note(self, vehicle: str, fate: Fate, detail: str = "") -> None:
         self.record(UpdateSeen(self.round, vehicle, self.address, fate, detail=detail))

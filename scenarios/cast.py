@@ -6,10 +6,11 @@ from broker.courier import Courier
 from broker.node import CourierNode
 from broker.parcel import MAX_PARCEL_BYTES, Parcel, packed_size
 from broker.topics import CLOUD, name_of
-from cloud.node import MUSTER, Cloud
+from cloud.node import Cloud
 from learning import plugins
+from learning.defences.choice import defence_kind
 from learning.errors import InputError
-from learning.learner import build_learner
+from learning.learner import Learner
 from learning.streams import stream
 from rsu_edge.admission import Admission
 from rsu_edge.node import Rsu
@@ -28,16 +29,13 @@ class Cast:
         self.scenario, self.live = scenario, live
         self.world = build_world(scenario)
         why_serial = 'training.engine is "serial"' if scenario.training.engine == "serial" else None
-        self.learner = learner = build_learner(
-            scenario.data,
-            scenario.model,
-            scenario.training,
-            self.world.tracks.names,
-            scenario.seed,
-            "each live vehicle trains for itself" if live else why_serial,
+        why_serial = "each live vehicle trains for itself" if live else why_serial
+        self.learner = learner = Learner(
+            scenario, self.world.tracks.names, self.world.sites.names, why_serial
         )
+        self.learning_rate = scenario.training.learning_rate or learner.algorithm.learning_rate
         with plugins.blamed_on(scenario.model.name, "packing the model"):
-            self.initial_state = Parcel.of(learner.algorithm.initial_state())
+            self.initial_state = Parcel.of(learner.initial_state)
             self.update_bytes = packed_size(learner.blank_update)
             self.partial_bytes = packed_size(learner.blank_partial)
         if (size := max(self.initial_state.size, self.update_bytes, self.partial_bytes)) > MAX_PARCEL_BYTES:
@@ -47,17 +45,20 @@ class Cast:
     def infrastructure(self) -> dict[str, CourierNode]:
         """A new cloud and new RSUs, by address."""
         scenario, world, contacts = self.scenario, self.world, self.world.contacts
-        # Those that are sure to connect: in range from the start until the muster would end.
-        staying = (contacts.start == 0) & (contacts.end >= min(MUSTER, world.tracks.duration))
+        departures, at_start = np.zeros(len(world.vehicles)), contacts.start == 0
+        np.maximum.at(departures, contacts.vehicle[at_start], contacts.end[at_start])
         nodes: dict[str, CourierNode] = {
             CLOUD: Cloud(
                 Courier(self.chunk_bytes),
                 scenario.training,
                 roster=frozenset(world.rsus),
                 fleet=len(world.vehicles),
-                expected_vehicles=len(np.unique(contacts.vehicle[staying])),
+                departures=tuple(sorted(departures[departures > 0].tolist())),
+                world_ends=world.tracks.duration,
                 most_samples=max(map(len, self.learner.trainer.shards.values())),
                 partial_bytes=self.partial_bytes,
+                evidence_bytes=packed_size(self.learner.blank_evidence),
+                learning_rate=self.learning_rate,
                 rng=stream(scenario.seed, "places"),
                 state=self.initial_state,
             )
@@ -80,6 +81,8 @@ class Cast:
         scenario, duration = self.scenario, self.world.tracks.duration
         found: dict[str, dict[str, object]] = {
             "data": {"validation": len(self.learner.validation)},
+            "training": {"learning_rate": self.learning_rate},
+            "defence": {"kind": defence_kind(self.learner.algorithm, scenario.defence)},
             "radio": {"chunk_bytes": self.chunk_bytes},
             "rsus": {} if scenario.rsus.positions else {"count": len(self.world.rsus)},
         }

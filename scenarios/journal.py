@@ -12,7 +12,7 @@ TIERS = {"vehicle": 0, "rsu": 1, "cloud": 2}
 
 @dataclass(frozen=True)
 class Round:
-    """A finished round. The three scores are None in rounds that were not evaluated."""
+    """A finished round. The scores are None in rounds that were not evaluated."""
 
     round: int
     simulated_seconds: float
@@ -21,6 +21,7 @@ class Round:
     loss: float | None
     updates: int
     validation_accuracy: float | None
+    attack_success_rate: float | None
     learning_rate: float
     closed_by: str
 

@@ -107,7 +107,7 @@ class LiveRun:
 
     async def _drive(self) -> None:
         world, traffic, clock = self._cast.world, Traffic(), self._services.clock
-        while (due := traffic.next_time(world)) is not None and due < world.tracks.duration:
+        while (due := traffic.next_time(world)) is not None:
             await asyncio.sleep(due - clock())
             vehicle, moved, gone = traffic.advance(world)
             if vehicle not in self._hosts:
@@ -116,8 +116,6 @@ class LiveRun:
             self._hosts[vehicle].feed(moved)
             if gone:
                 self._hosts.pop(vehicle).stop()
-        await asyncio.sleep(world.tracks.duration - clock())
-        self._record(topics.CLOUD, clock(), RunEnded("world-ended"))
 
     async def _watch(self) -> None:
         """End the run on request, or when a whole tier has been without the broker for too long."""

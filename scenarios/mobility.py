@@ -23,7 +23,9 @@ def moving(settings: MobilitySettings, vehicles: int | None, seed: int) -> Track
     rng = stream(seed, "mobility")
     if settings.path:
         tracks = read_fcd(Path(settings.path))
-        tracks = tracks.until(settings.duration) if settings.duration else tracks
+        if settings.duration and settings.duration < tracks.duration:
+            early = tracks.vehicle[tracks.time < settings.duration]
+            tracks = tracks.only(np.unique(early)).until(settings.duration)
         return _equipped(tracks, vehicles, rng) if vehicles else tracks
     count, duration = vehicles or DEFAULT_VEHICLES, settings.duration or DEFAULT_DURATION
     if settings.kind == "grid":

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from learning.errors import InputError, nearest
 from learning.section import Section
-from learning.settings import DataSettings, ModelSettings, TrainingSettings
+from learning.settings import AttackSettings, DataSettings, DefenceSettings, ModelSettings, TrainingSettings
 from learning.text import read_text
 from rsu_edge.settings import RsuSettings
 from scenarios import catalogue
@@ -31,6 +31,8 @@ class Scenario(Section):
     rsus: RsuSettings = RsuSettings()
     radio: RadioSettings = RadioSettings()
     training: TrainingSettings = TrainingSettings()
+    attack: AttackSettings = AttackSettings()
+    defence: DefenceSettings = DefenceSettings()
 
     @classmethod
     def load(cls, source: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Scenario":

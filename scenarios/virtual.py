@@ -20,7 +20,6 @@ from broker.contract import (
     TimerFired,
 )
 from broker.node import CourierNode
-from broker.records import RunEnded
 from scenarios import workshop
 from scenarios.cast import Cast
 from scenarios.clock import Agenda, Clock
@@ -56,11 +55,6 @@ class TrafficChanges:
     pass
 
 
-@dataclass(frozen=True)
-class WorldEnds:
-    pass
-
-
 @dataclass
 class State:
     """All of a virtual run that is not fixed by its scenario. See `snapshot` for saving it."""
@@ -83,7 +77,6 @@ class Simulation:
         self.clock = Clock(self.state.agenda, self._happen)
         self.network = Network(self.state.network, cast.world, self.clock, scribe.journal, self._feed)
         if state is None:
-            self.clock.after(cast.world.tracks.duration, WorldEnds())
             for address, node in cast.infrastructure().items():
                 self._admit(address, node)
             self._await_traffic()
@@ -113,7 +106,7 @@ class Simulation:
         self.state.residents[address] = Resident(node)
         self._feed(address, Started())
 
-    def _happen(self, item: Frame | Through | Lapsed | Alarm | JobDue | TrafficChanges | WorldEnds) -> None:
+    def _happen(self, item: Frame | Through | Lapsed | Alarm | JobDue | TrafficChanges) -> None:
         state = self.state
         match item:
             case Frame() | Through() | Lapsed():
@@ -131,8 +124,6 @@ class Simulation:
                 del state.jobs[number]
             case TrafficChanges():
                 self._move()
-            case WorldEnds():
-                state.journal.end(self.clock.now, RunEnded("world-ended"))
 
     def _await_traffic(self) -> None:
         if (time := self.state.traffic.next_time(self._cast.world)) is not None:

@@ -5,13 +5,13 @@ from typing import Any, TypeAlias
 
 from broker.contract import Seconds
 from broker.parcel import Parcel
-from cloud.jobs import Conclude
+from cloud.jobs import Conclude, Judge
 from rsu_edge.jobs import Combine, Inspect
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from vehicle_obu.jobs import Train
 
-Job: TypeAlias = Train | Inspect | Combine | Conclude
+Job: TypeAlias = Train | Inspect | Combine | Judge | Conclude
 
 # An RSU or the cloud takes a millisecond for a job, and reads a gigabyte a second.
 OVERHEAD: Seconds = 0.001
@@ -39,7 +39,7 @@ def finish(cast: Cast, job: Job, running: Iterable[Job], journal: Journal) -> An
         )
         promised = list(dict.fromkeys(parcel for parcel in needed if parcel.promise))
         tasks = [parcel.promise.task() for parcel in promised]
-        for parcel, update in zip(promised, cast.learner.algorithm.local_steps(tasks), strict=True):
+        for parcel, update in zip(promised, cast.learner.adversary.local_steps(tasks), strict=True):
             parcel.fill(update)
         journal.trained += len(tasks)
         journal.cohorts += len(cast.learner.trainer.cohorts(tasks))

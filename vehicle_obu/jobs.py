@@ -17,12 +17,13 @@ class Train:
     vehicle: str
     plan: Plan
     state: Parcel
+    factor: float
 
     def task(self) -> Task:
-        return Task(self.vehicle, state=self.state.arrays(), **vars(self.plan))
+        return Task(self.vehicle, state=self.state.arrays(), factor=self.factor, **vars(self.plan))
 
     def run(self, learner: Learner) -> Parcel:
-        [update] = learner.algorithm.local_steps([self.task()])
+        [update] = learner.adversary.local_steps([self.task()])
         return Parcel.of(update)
 
 

@@ -53,8 +53,8 @@ class Vehicle(CourierNode):
                 self._lose_contact()
             case Offered(offer=Offer(note=Invitation(plan))):
                 self._consider(happening, plan, now)
-            case Delivered(_, Invitation(plan), Parcel() as state) if plan.round == self.round:
-                self.has_model, self.next_job = True, Train(name_of(self.address), plan, state)
+            case Delivered(_, Invitation(plan, factor), Parcel() as state) if plan.round == self.round:
+                self.has_model, self.next_job = True, Train(name_of(self.address), plan, state, factor)
                 self._train()
             case JobDone(Train(plan=plan), update):
                 self.training = False

@@ -63,6 +63,13 @@ def test_labels_in_any_usual_form_are_class_numbers(tmp_path, y):
     assert (data.train.y.tolist(), data.classes) == (LABELS.tolist(), 3)
 
 
+def test_flattened_images_are_scaled_in_any_type(tmp_path):
+    flat = IMAGES.reshape(6, -1)
+    np.testing.assert_allclose(
+        load_data(npz(tmp_path, flat.astype(int))).train.batch(slice(None))[0], flat / 255, atol=1e-6
+    )
+
+
 def test_features_are_not_rescaled(tmp_path):
     features = np.arange(12).reshape(6, 2)
     assert load_data(npz(tmp_path, features)).train.batch(slice(None))[0].tolist() == features.tolist()

@@ -43,6 +43,8 @@ def test_the_plugin_examples_run_together(tmp_path):
         "mobility.duration": 100,
         "training.rounds": 3,
     }
+    settings |= {"attack.kind": f"{file}:Noise", "attack.share": 0.2, "defence.kind": f"{file}:NormBound"}
     summary = run(Scenario.load("city", settings)).summary
+    assert summary["updates_lost_by_fate"]["distrusted"] > 0
     assert (summary["engine"], summary["rounds"]) == ("cohort", 3)
-    assert summary["accuracy"] > 0.7
+    assert summary["accuracy"] > 0.6

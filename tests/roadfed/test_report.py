@@ -15,7 +15,18 @@ def folder(toy, tmp_path):
     pd.DataFrame({"id": NAMES, "x": [0, 400, 800, 1200], "y": 600}).to_csv(
         tmp_path / "sites.csv", index=False
     )
-    run(toy("city", rsus__positions=tmp_path / "sites.csv", training__rounds=5), tmp_path / "out")
+    run(
+        toy(
+            "city",
+            rsus__positions=tmp_path / "sites.csv",
+            training__rounds=5,
+            attack__kind="label-flip",
+            attack__share=0.3,
+            attack__source=0,
+            defence__kind="trust",
+        ),
+        tmp_path / "out",
+    )
     return tmp_path / "out"
 
 
@@ -37,7 +48,10 @@ def test_the_report_draws_offline_in_chromium_and_names_stay_text(folder):
         page.on("request", lambda request: requests.append(request.url))
         page.goto((folder / "report.html").as_uri())
         page.wait_for_selector("#map .point")
-        assert page.locator("#by-round .point").count() == page.locator("#by-time .point").count() == 5
+        assert page.locator("#by-round .point").count() == page.locator("#by-time .point").count() == 2 * 5
+        assert page.locator("#classes .point").count() == 3 * 3
+        assert page.locator("#trust .point").count() == 5 * 20
+        assert page.locator("#confusion image").count() == 1
         assert page.locator("#map .point").count() == 200 + 4
         plotted = page.evaluate("document.getElementById('by-round').data[0].y")
         assert plotted == pd.read_csv(folder / "rounds.csv").accuracy.tolist()

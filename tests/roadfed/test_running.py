@@ -11,6 +11,8 @@ from learning.data import load_data
 from roadfed import InputError, Scenario, build_model, check, run
 
 FILES = [
+    "classes.csv",
+    "confusion.csv",
     "model.safetensors",
     "report.html",
     "rounds.csv",
@@ -18,6 +20,7 @@ FILES = [
     "summary.json",
     "transfers.csv",
     "updates.csv",
+    "vehicles.csv",
 ]
 
 
@@ -168,6 +171,21 @@ def test_a_radios_rate_follows_distance(toy, plugin, tmp_path):
     assert seconds["far"] / seconds["near"] == pytest.approx(4, rel=0.01)
 
 
+def test_a_model_that_squeezes_and_holds_an_infinite_mask_learns(toy, plugin):
+    spec = plugin("""
+        import torch
+        class mine(torch.nn.Linear):
+            def __init__(self, shape, outputs):
+                super().__init__(shape[0], outputs)
+                self.register_buffer("mask", torch.tensor([0, -torch.inf]))
+            def forward(self, x):
+                return super().forward(x).squeeze()
+    """)
+    assert run(toy(model__name=spec, data__samples_per_vehicle=65)).summary["updates_accepted"] == 30
+    with pytest.raises(InputError, match="cannot train on one record"):
+        check(toy(model__name=spec, training__batch_size=1))
+
+
 def test_a_model_with_batch_norm_learns_serially(toy, plugin):
     spec = plugin("""
         from torch import nn
@@ -208,6 +226,8 @@ def test_check_foresees_whether_updates_fit(toy):
     assert not check(toy(radio__kind="disc", radio__rate_mbps=0.05, training__deadline=1))[
         "update_fits_deadline"
     ]
+    queued = toy(radio__kind="disc", radio__rate_mbps=0.05, rsus__capacity=1, training__deadline=3)
+    assert (check(queued)["update_fits_deadline"], check(queued)["round_fits_deadline"]) == (True, False)
     assert check(toy("city"))["update_fits_contact"]
     assert not check(toy("city", radio__rate_mbps=0.001))["update_fits_contact"]
 

@@ -182,6 +182,18 @@ def test_moving_vehicles_train_in_cohorts_and_lost_updates_are_never_computed(ro
     assert journal.cohorts == 2 * 8
 
 
+def test_round_1_takes_all_who_start_in_range(toy):
+    scenario = toy("city", training__vehicles_per_round=None, training__rounds=1)
+    contacts = Cast(scenario).world.contacts
+    assert len(run(scenario).updates) >= len(set(contacts.vehicle[contacts.start == 0])) > 100
+
+
+def test_updates_in_hand_when_the_world_ends_make_a_last_round(toy):
+    summary = run(toy("city", training__vehicles_per_round=200, mobility__duration=5)).summary
+    assert (summary["ending"], summary["rounds"]) == ("world-ended", 1)
+    assert summary["updates_accepted"] > 100
+
+
 def test_sampling_takes_the_asked_number_and_in_time_everyone(toy):
     result = run(toy(training__vehicles_per_round=3, training__rounds=25))
     assert result.updates.groupby("round").size().tolist() == [3] * 25
@@ -261,7 +273,7 @@ def test_saving_and_restoring_at_any_moment_changes_nothing(rough):
             phases.add(phase)
             running = Simulation(cast, Scribe(Journal()), snapshot.restore(snapshot.save(running.state)))
         running.clock.step()
-    assert phases >= {"muster", "open", "manifests", "partials", "concluding"}
+    assert phases >= {"muster", "open", "manifests", "judging", "partials", "concluding"}
     assert outcome(running) == outcome(Simulation(cast, Scribe(Journal())))
 
 

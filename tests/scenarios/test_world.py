@@ -88,6 +88,7 @@ def test_a_fleet_can_be_part_of_a_trace(shared):
     )
     assert (len(whole.names), len(part.names), part.duration) == (382, 50, 60)
     assert {tuple(xy) for xy in part.positions(59.5)} < {tuple(xy) for xy in whole.positions(59.5)}
+    assert len(world(fleet__vehicles=None, mobility__duration=20, **trace).vehicles) == 74
     with pytest.raises(InputError, match="only 382 vehicles"):
         world(fleet__vehicles=383, **trace)
 

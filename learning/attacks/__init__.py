@@ -1,0 +1,1 @@
+"""Poisoning attacks. Each poisons the attackers' records, or forges what they send."""

@@ -1,0 +1,110 @@
+"""Who attacks, and how an attack wraps the local step and the RSU's aggregate."""
+
+import dataclasses
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from learning import plugins
+from learning.algorithm import Algorithm
+from learning.arrays import Arrays
+from learning.attacks.attack import Attack
+from learning.attacks.rankings import NearCut, ReverseRank
+from learning.attacks.records import Backdoor, LabelFlip, LeftOut
+from learning.attacks.weights import LittleIsEnough, SignFlip
+from learning.data import Records
+from learning.errors import InputError
+from learning.settings import AttackSettings
+from learning.streams import stream
+from learning.task import Task
+
+BUILT_IN = {
+    "none": Attack,
+    "left-out": LeftOut,
+    "label-flip": LabelFlip,
+    "backdoor": Backdoor,
+    "reverse-rank": ReverseRank,
+    "near-cut": NearCut,
+    "sign-flip": SignFlip,
+    "little-is-enough": LittleIsEnough,
+}
+COLLUDERS = 5
+"""How many attackers pool their honest updates for a round's forgery. They need not be in range."""
+
+
+class Adversary:
+    def __init__(self, algorithm: Algorithm, settings: AttackSettings, rsus: Sequence[str]) -> None:
+        self._algorithm, self._settings, self._seed = algorithm, settings, algorithm.trainer.seed
+        with plugins.blamed_on(settings.kind, "setting up the attack"):
+            self.attack: Attack = plugins.find(settings.kind, BUILT_IN)(algorithm, settings)
+            if not isinstance(self.attack, Attack):
+                raise InputError(f"{settings.kind} must be a subclass of roadfed.Attack.")
+            by_rsus = settings.tier == "rsu"
+            chosen = self._choose(rsus if by_rsus else list(algorithm.trainer.shards))
+            self.vehicles, self.rsus = (frozenset[str](), chosen) if by_rsus else (chosen, frozenset[str]())
+            self.left_out = chosen if settings.kind == "left-out" else frozenset[str]()
+            if self.vehicles and self.attack.poisons:
+                self._poison()
+        self._forgery: tuple[int, Arrays] = 0, {}
+        self._forging = threading.Lock()
+
+    def local_steps(self, tasks: Sequence[Task]) -> list[Arrays]:
+        forgers = self.vehicles if self.attack.forges else ()
+        honest = [task for task in tasks if task.vehicle not in forgers]
+        trained = iter(self._algorithm.local_steps(honest) if honest else ())
+        return [self._forged(task) if task.vehicle in forgers else next(trained) for task in tasks]
+
+    def forge(self, state: Arrays, honest: Sequence[Arrays]) -> Arrays:
+        forged, last = self.attack.forge(state, honest), self._algorithm.trainer.anatomy.last_layer
+        if self._settings.last_layer == "honest" and last:
+            prefix = last.removesuffix("weight")
+            return {**forged, **{name: own for name, own in honest[0].items() if name.startswith(prefix)}}
+        return forged
+
+    def _forged(self, task: Task) -> Arrays:
+        """The same for all of a round's attackers, whichever of them take part and in either driver."""
+        with self._forging:
+            if self._forgery[0] != task.round:
+                colluders = stream(self._seed, "colluders", task.round).permutation(sorted(self.vehicles))
+                tasks = [dataclasses.replace(task, vehicle=str(v), factor=1.0) for v in colluders[:COLLUDERS]]
+                self._forgery = task.round, self.forge(task.state, self._algorithm.local_steps(tasks))
+            return self._forgery[1]
+
+    def _choose(self, members: Sequence[str]) -> frozenset[str]:
+        """A larger share keeps the attackers of a smaller one, and every attack has the same ones."""
+        settings, attack = self._settings, self.attack
+        if settings.kind == "none":
+            return frozenset()
+        if "share" not in settings.model_fields_set:
+            raise InputError(f"attack.kind is {settings.kind}, but nobody attacks: set attack.share.")
+        if not (attack.forges or attack.poisons or settings.kind == "left-out"):
+            raise InputError(f"{settings.kind} must define poison or forge.")
+        if not attack.forges and settings.tier == "rsu":
+            raise InputError(
+                f'{settings.kind} needs training records, and an RSU has none. Set attack.tier = "vehicle".'
+            )
+        if not attack.forges and settings.last_layer == "honest":
+            raise InputError(f"{settings.kind} forges nothing, so attack.last_layer does not apply to it.")
+        count = int(settings.share * len(members) + 0.5)
+        if settings.share and not count:
+            raise InputError(
+                f"attack.share = {settings.share:g} of {len(members)} {settings.tier}s is nobody."
+            )
+        return frozenset(
+            members[n] for n in stream(self._seed, "attackers").permutation(len(members))[:count]
+        )
+
+    def _poison(self) -> None:
+        """Shards may overlap, so attackers get poisoned copies and honest vehicles keep the originals."""
+        trainer = self._algorithm.trainer
+        clean, rows = trainer.records, np.unique(np.concatenate([trainer.shards[v] for v in self.vehicles]))
+        poisoned = self.attack.poison(clean.subset(rows), stream(self._seed, "poison"))
+        if (poisoned.x.shape, poisoned.y.shape) != ((len(rows), *clean.x.shape[1:]), rows.shape):
+            raise InputError(
+                f"{self._settings.kind}: poison must return one record for each that it was given."
+            )
+        x = np.concatenate([clean.x, poisoned.x], dtype=clean.x.dtype, casting="same_kind")
+        trainer.records = Records(x, np.concatenate([clean.y, poisoned.y], dtype=np.int64))
+        copies = {v: len(clean) + np.searchsorted(rows, trainer.shards[v]) for v in self.vehicles}
+        trainer.shards = {**trainer.shards, **copies}

@@ -1,0 +1,1 @@
+"""Defences against poisoning. None is told who attacks, or how."""

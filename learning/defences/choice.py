@@ -1,0 +1,96 @@
+"""From a scenario's `defence.kind` to a defence that fits its algorithm."""
+
+import dataclasses
+
+import numpy as np
+
+from learning import plugins
+from learning.algorithm import Algorithm
+from learning.arrays import Array, Arrays
+from learning.data import Records
+from learning.defences.coordinatewise import Median, TrimmedMean
+from learning.defences.defence import Defence, Tools
+from learning.defences.feddiscrete import FedDiscrete
+from learning.defences.fltrust import FLTrust
+from learning.defences.foolsgold import FoolsGold
+from learning.defences.krum import MultiKrum
+from learning.defences.lfighter import LFighter
+from learning.defences.trust import Trust
+from learning.errors import InputError
+from learning.fedavg import FedAvg
+from learning.rankvote import RankVote
+from learning.settings import DefenceSettings
+from learning.task import Task
+from learning.trainer import Trainer
+
+BUILT_IN = {
+    "none": Defence,
+    "trust": Trust,
+    "feddiscrete": FedDiscrete,
+    "median": Median,
+    "trimmed-mean": TrimmedMean,
+    "multi-krum": MultiKrum,
+    "fltrust": FLTrust,
+    "foolsgold": FoolsGold,
+    "lfighter": LFighter,
+}
+ON_WEIGHTS = ("median", "trimmed-mean", "multi-krum", "fltrust")
+ON_LAST_LAYER = ("trust", "feddiscrete", "foolsgold", "lfighter")
+
+
+def defence_kind(algorithm: Algorithm, settings: DefenceSettings) -> str:
+    if settings.kind != "auto":
+        return settings.kind
+    return "trust" if isinstance(algorithm, RankVote) else "none"
+
+
+def build_defence(
+    algorithm: Algorithm, settings: DefenceSettings, validation: Records, public_count: int
+) -> Defence:
+    public = validation.subset(slice(public_count))
+    kind, trainer = defence_kind(algorithm, settings), algorithm.trainer
+    last_layer = trainer.anatomy.last_layer or ""
+    if kind in ON_WEIGHTS and not isinstance(algorithm, FedAvg):
+        raise InputError(f'{kind} compares weights, so it needs training.algorithm = "fedavg".')
+    if kind == "feddiscrete" and not isinstance(algorithm, RankVote):
+        raise InputError('feddiscrete scales edges\' scores, so it needs training.algorithm = "rank-vote".')
+    if kind == "trust" and not len(validation):
+        raise InputError(
+            'trust needs validation records: raise data.validation, or set defence.kind = "none".'
+        )
+    if kind == "fltrust" and not len(public):
+        raise InputError("fltrust trains on public records: raise data.public and data.validation.")
+    if kind in ON_LAST_LAYER and not (last_layer and trainer.model.get_parameter(last_layer).requires_grad):
+        raise InputError(
+            f"{kind} reads the model's last linear or convolution layer, which must be trainable."
+        )
+    typical = np.median([len(shard) for shard in trainer.shards.values()])
+
+    def train_on_public(task: Task) -> Arrays:
+        """For as many steps as a typical vehicle takes."""
+        own = Trainer(trainer.model, public, {task.vehicle: np.arange(len(public))}, trainer.seed, "one task")
+        return own.train(
+            [dataclasses.replace(task, epochs=max(round(task.epochs * typical / len(public)), 1))]
+        )[0]
+
+    def beliefs(state: Arrays) -> Array:
+        probabilities = np.nan_to_num(
+            trainer.evaluate(algorithm.model_weights(state), validation).probabilities
+        )
+        sums = np.zeros((probabilities.shape[1],) * 2)
+        np.add.at(sums, validation.y, probabilities)
+        return np.asarray(sums / np.maximum(sums.sum(axis=1, keepdims=True), 1))
+
+    tools = Tools(
+        last_layer,
+        algorithm.change,
+        algorithm.partial,
+        algorithm.final,
+        algorithm.model_weights,
+        train_on_public,
+        beliefs,
+    )
+    defence = plugins.find(kind, BUILT_IN)(tools, settings)
+    if not isinstance(defence, Defence):
+        raise InputError(f"{kind} must be a subclass of roadfed.Defence.")
+    return defence

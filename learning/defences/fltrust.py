@@ -1,0 +1,30 @@
+"""FLTrust (Cao et al., NDSS 2021): trust what agrees with the cloud's own update, at that update's size."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from learning.arrays import Arrays
+from learning.defences.defence import Hearing, ReadsWholeUpdate, Verdict
+from learning.defences.geometry import unit
+
+
+class FLTrust(ReadsWholeUpdate):
+    def weigh(self, hearing: Hearing) -> Verdict:
+        state, updates = hearing.task.state, hearing.evidence["whole"].astype(np.float64)
+        root = self.evidence(state, self.tools.train_on_public(hearing.task))["whole"]
+        trust = np.nan_to_num(np.clip(unit(updates) @ unit(root[None])[0], 0, 1))
+        if not trust.any():
+            return Verdict(trust, trust)
+        weights = trust * np.linalg.norm(root) / np.maximum(np.linalg.norm(updates, axis=1), 1e-300)
+        # The tiers divide by the sum of the weights, and the method by the sum of the trust.
+        return Verdict(weights, trust, step=float(weights.sum() / trust.sum()))
+
+    def final(
+        self, state: Arrays, partials: Sequence[Arrays], weights: Sequence[float], step: float
+    ) -> Arrays:
+        mean = self.tools.final(state, partials, weights)
+        stepped = {
+            name: state[name] + step * change for name, change in self.tools.change(state, mean).items()
+        }
+        return {name: np.asarray(stepped.get(name, own), own.dtype) for name, own in mean.items()}
