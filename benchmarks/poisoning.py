@@ -89,6 +89,7 @@ TABLES = {
     "Rank voting": [
         *both(RANK, "none", 0),
         row(RANK, "none", 0, "trust", ", exact ranks", training__rank_bits=0),
+        *both(RANK, "none", 0, ", two classes a vehicle", data__partition="shards"),
         *flipping(RANK, "none", "feddiscrete", "trust"),
         *flipping(RANK, "trust", share=0.5),
         *both(RANK, "reverse-rank", 0.2),

@@ -81,9 +81,11 @@ class Judge:
 
     def _verdict(self, learner: Learner, heard: dict[str, dict[str, Array]]) -> Verdict:
         task = Task(CLOUD, state=self.state.arrays(), **vars(self.plan))
-        weights = np.array([learner.algorithm.vote_weight(self.claims[vehicle].samples) for vehicle in heard])
+        rsus = [self.claims[vehicle].rsu for vehicle in heard]
+        samples = np.array([self.claims[vehicle].samples for vehicle in heard])
+        weights = np.array([learner.algorithm.vote_weight(int(count)) for count in samples])
         verdict = learner.defence.weigh(
-            Hearing(task, list(heard), weights, _stacked(list(heard.values())), self.memory)
+            Hearing(task, list(heard), rsus, samples, weights, _stacked(list(heard.values())), self.memory)
         )
         given = np.asarray(verdict.weights, float)
         if given.shape != weights.shape or not (np.isfinite(given) & (given >= 0)).all():

@@ -31,7 +31,7 @@ def deal(ascending: Array, ranking: Array) -> Array:
 
 def kept(edges: int, keep: float) -> int:
     """How many of a layer's edges the forward pass uses."""
-    return edges - int((1 - keep) * edges + 1e-9)
+    return max(edges - int((1 - keep) * edges + 1e-9), 1)
 
 
 def threshold(scores: Array, cut: int) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from learning.algorithm import Algorithm
-from learning.anatomy import EDGE_LAYERS, shares_parameters, weights_of
+from learning.anatomy import EDGE_LAYERS, TRANSPOSED_LAYERS, shares_parameters, weights_of
 from learning.arrays import Array, Arrays
 from learning.ballot import ballots
 from learning.errors import InputError
@@ -163,12 +163,16 @@ def _freeze_all_but_edges(trainer: Trainer, weights: dict[str, Array]) -> list[s
             for name, p in layer.named_parameters(recurse=False)
             if p.requires_grad
         }
-        is_plain = isinstance(layer, EDGE_LAYERS) and set(own.values()) <= {"weight", "bias"}
+        is_plain = isinstance(layer, EDGE_LAYERS + TRANSPOSED_LAYERS) and set(own.values()) <= {
+            "weight",
+            "bias",
+        }
         if (own and not is_plain) or getattr(layer, "track_running_stats", False):
             raise InputError(
                 f"rank-vote cannot use the layer {prefix or 'model'} ({type(layer).__name__}): "
                 "it learns only which edges of linear and convolution layers to keep. Remove the layer, "
-                "or give it nothing to learn (for a norm, affine=False and no running statistics)."
+                "or give it nothing to learn "
+                "(for a norm, even a frozen one: affine=False, track_running_stats=False)."
             )
         ranked += [full for full, name in own.items() if name == "weight"]
         biases += [full for full, name in own.items() if name == "bias"]

@@ -87,6 +87,10 @@ class Adversary:
         if not attack.forges and settings.last_layer == "honest":
             raise InputError(f"{settings.kind} forges nothing, so attack.last_layer does not apply to it.")
         count = int(settings.share * len(members) + 0.5)
+        if settings.kind == "little-is-enough" and settings.tier == "vehicle" and count == 1:
+            raise InputError(
+                "little-is-enough hides in the spread of attackers' updates, so it needs two or more."
+            )
         if settings.share and not count:
             raise InputError(
                 f"attack.share = {settings.share:g} of {len(members)} {settings.tier}s is nobody."

@@ -81,6 +81,13 @@ def build_defence(
         np.add.at(sums, validation.y, probabilities)
         return np.asarray(sums / np.maximum(sums.sum(axis=1, keepdims=True), 1))
 
+    if kind == "trust":
+        rows, outputs = len(trainer.model.get_parameter(last_layer)), len(beliefs(algorithm.initial_state()))
+        if rows != outputs:
+            raise InputError(
+                f"trust reads a row for each class from the last layer, but {last_layer} "
+                f"has {rows} for {outputs} outputs."
+            )
     tools = Tools(
         last_layer,
         algorithm.change,

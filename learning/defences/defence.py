@@ -31,6 +31,10 @@ class Hearing:
     task: Task
     """The round's number, global state and training plan."""
     vehicles: Sequence[str]
+    rsus: Sequence[str]
+    """Where each update is held."""
+    samples: Array
+    """As claimed, but no more than the largest shard."""
     weights: Array
     """What each would get with no defence."""
     evidence: Arrays

@@ -9,13 +9,17 @@ from learning.arrays import Array
 from learning.defences.geometry import unit
 
 RIDGE = 0.3
+SPILL = 0.5
+RISING = 0.2
 STANDS_OUT = 1.7, 2.3
 """A pair is under no suspicion at the first multiple of the background, and under full at the second."""
 GUILTY = 0.3, 0.8
 """Likewise for a vehicle, in multiples of the fleet's mean flipping of the pair."""
 HARM = 1.0
 """How much more a dispute counts for when the model does confuse the two classes."""
-CLEAR_LEAD = 0.25
+LEAST_LEAD, CLEAR_LEAD = 0.03, 0.25
+KNOWN = 0.6, 0.85
+"""The model's belief in a class over the median class's: too weak to spare any teacher, and sound."""
 
 
 def flips(changes: Array, last_layer: Array) -> Array:
@@ -27,8 +31,13 @@ def flips(changes: Array, last_layer: Array) -> Array:
     basis = unit(last_layer - last_layer.mean(axis=0))
     centred = changes - changes.mean(axis=1, keepdims=True)
     taught = centred @ np.linalg.solve(basis @ basis.T + RIDGE * np.eye(len(basis)), basis).T
-    unlearnt = -np.diagonal(taught, axis1=1, axis2=2)[:, None, :]
-    return np.asarray(np.maximum(np.minimum(taught, unlearnt), 0))
+    as_itself = np.diagonal(taught, axis1=1, axis2=2)
+    # Teaching true records of t spills over onto classes that look like it.
+    spill = SPILL * np.maximum(as_itself, 0)[:, :, None]
+    # A row that mostly rises shows true labels of that class, however poor a stand-in the row still is.
+    has_labels = changes.sum(axis=2) > RISING * np.abs(changes).sum(axis=2)
+    unlearnt = np.where(has_labels, 0, -as_itself)[:, None, :]
+    return np.asarray(np.maximum(np.minimum(taught - spill, unlearnt), 0))
 
 
 def suspect_pairs(fleet: Array, mistaken: Array, before: Array) -> Array:
@@ -38,11 +47,15 @@ def suspect_pairs(fleet: Array, mistaken: Array, before: Array) -> Array:
     which side is which. The model's mistakes can: `mistaken` is the mean probability that it gives to t for
     the cloud's records of s. A pair keeps its direction unless the mistakes clearly go the other way.
     """
+    if len(fleet) < 3:
+        return np.zeros_like(fleet)  # There is no other pair to stand out from.
     disputed = (fleet + fleet.T) * (1 + HARM * (mistaken + mistaken.T))
     background = np.sort(disputed, axis=None)[-2 * (len(fleet) // 2) - 1]
     stands_out = np.interp(disputed / max(background, 1e-12), STANDS_OUT, (0, 1))
     lead = mistaken - mistaken.T + CLEAR_LEAD * (before - before.T)
-    return np.asarray(stands_out * (lead > 0))
+    # Under strong skew a class's few holders look like flippers, and the model must not lose the class.
+    known = np.interp(np.diag(mistaken) / max(np.median(np.diag(mistaken)), 1e-12), KNOWN, (0, 1))
+    return np.asarray(stands_out * (lead > LEAST_LEAD) * known[:, None])
 
 
 def mislabelling(own: Array, fleet: Array, suspect: Array) -> Array:

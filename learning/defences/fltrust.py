@@ -12,8 +12,10 @@ from learning.defences.geometry import unit
 class FLTrust(ReadsWholeUpdate):
     def weigh(self, hearing: Hearing) -> Verdict:
         state, updates = hearing.task.state, hearing.evidence["whole"].astype(np.float64)
-        root = self.evidence(state, self.tools.train_on_public(hearing.task))["whole"]
-        trust = np.nan_to_num(np.clip(unit(updates) @ unit(root[None])[0], 0, 1))
+        root = self.evidence(state, self.tools.train_on_public(hearing.task))["whole"].astype(np.float64)
+        # If the cloud's own training diverged, nobody agrees with it.
+        root = root if np.isfinite(root).all() else np.zeros_like(root)
+        trust = np.clip(unit(updates) @ unit(root[None])[0], 0, 1)
         if not trust.any():
             return Verdict(trust, trust)
         weights = trust * np.linalg.norm(root) / np.maximum(np.linalg.norm(updates, axis=1), 1e-300)

@@ -1,10 +1,8 @@
 """Trust that binds: the cloud weights each vote by what the update shows and by its vehicle's record.
 
-Two tests feed it, one for mislabelling and one for shouting, and the cloud then
-holds each RSU's partial to the evidence in that RSU's manifest.
+Two tests feed it, one for mislabelling and one for shouting. The cloud then holds each RSU's partial to
+the evidence in that RSU's manifest.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,16 +13,24 @@ from learning.defences.flipping import flips, mislabelling, suspect_pairs
 FLEET_MEMORY = 0.75
 LOUD = 2.0
 """An update may be this many times the usual size in each layer before it loses weight."""
+LARGEST_ALLOWANCE = 4.0
 SIZE_GROWTH = 1.5
 NEWCOMER = 0.25
 """The suspicion that a vehicle starts with. Only a clean record lowers it."""
 LEAST_TRUST = 0.02
-LARGEST_SHARE = 0.4
 
 
 def _with_floor(sizes: Array) -> Array:
     """A layer that hardly moves must not make every small change of it look large."""
     return np.asarray(sizes + 0.1 * sizes.mean() + 1e-12)
+
+
+def _without_a_majority(hearing: Hearing) -> Array:
+    """The plain weights, with no RSU among three or more over half, whatever its manifest lists."""
+    _, rsu = np.unique(hearing.rsus, return_inverse=True)
+    totals = np.bincount(rsu, hearing.weights)
+    scale = np.minimum((totals.sum() - totals) / totals, 1) if len(totals) >= 3 else np.ones(len(totals))
+    return np.asarray(hearing.weights * scale[rsu])
 
 
 class Trust(Defence):
@@ -43,11 +49,13 @@ class Trust(Defence):
         trust = (1 - suspicion) * (1 - record) ** 2
         trust[trust < LEAST_TRUST] = 0
         memory |= {v: np.array(r) for v, r in zip(hearing.vehicles, (record + suspicion) / 2, strict=True)}
-        return Verdict(hearing.weights * trust, trust, memory)
+        return Verdict(_without_a_majority(hearing) * trust, trust, memory)
 
     def _shouting(self, hearing: Hearing, memory: dict[str, Array]) -> Array:
         """Weight falls faster than size grows, so a louder update has less pull, not more."""
-        sizes = hearing.evidence["sizes"].astype(np.float64)
+        # More records mean more steps, and so honestly a larger change.
+        allowance = np.clip(hearing.samples / np.median(hearing.samples), 1, LARGEST_ALLOWANCE)
+        sizes = hearing.evidence["sizes"] / allowance[:, None]
         # The usual size may fall at once but grows slowly, so one round's majority cannot raise it.
         ceiling = SIZE_GROWTH * hearing.memory.get("sizes", np.array(np.inf))
         memory["sizes"] = np.minimum(_with_floor(np.median(sizes, axis=0)), ceiling)
@@ -78,12 +86,3 @@ class Trust(Defence):
         if np.linalg.norm(own["last"] - expected) > typical + 1e-6:
             return "its last layer is not that of the updates behind it"
         return None
-
-    def final(
-        self, state: Arrays, partials: Sequence[Arrays], weights: Sequence[float], step: float
-    ) -> Arrays:
-        """Among three or more RSUs, none has more than `LARGEST_SHARE`, whatever its manifest lists."""
-        shares = np.array(weights)
-        for _ in range(100 if len(shares) >= 3 else 0):
-            shares = np.minimum(shares, LARGEST_SHARE * shares.sum())
-        return self.tools.final(state, partials, shares.tolist())

@@ -33,11 +33,19 @@ def stacked(chosen, changes):
     return {name: np.stack([own[name] for own in evidence]) for name in evidence[0]}
 
 
-def verdict(chosen, changes, memory=None):
+def verdict(chosen, changes, memory=None, rsus=None, samples=None):
     vehicles = [f"vehicle:{n}" for n in range(len(changes))]
     task = Task("cloud", 1, STATE, 1, 1, 0.1, 0.0)
     return chosen.weigh(
-        Hearing(task, vehicles, np.ones(len(changes)), stacked(chosen, changes), memory or {})
+        Hearing(
+            task,
+            vehicles,
+            rsus or vehicles,
+            np.array(samples or [1] * len(changes)),
+            np.ones(len(changes)),
+            stacked(chosen, changes),
+            memory or {},
+        )
     )
 
 
@@ -116,7 +124,7 @@ def test_false_labels_show_as_a_flip_and_true_ones_do_not():
 
 
 def test_where_the_attack_is_winning_the_honest_are_not_blamed():
-    fleet, mistaken = np.full((4, 4), 0.01), np.zeros((4, 4))
+    fleet, mistaken = np.full((4, 4), 0.01), np.eye(4)
     fleet[0, 1], mistaken[1, 0] = 0.3, 0.9  # The honest seem to flip 1 to 0, since the model takes 0 for 1.
     wrongly = np.zeros((4, 4))
     wrongly[0, 1] = 1
@@ -137,6 +145,12 @@ def test_trust_silences_a_shout_even_when_shouters_are_one_rounds_majority():
     ]
 
 
+def test_a_vehicle_with_more_records_may_move_further():
+    changes = [np.eye(4) * size for size in (0.1, 0.1, 0.4, 0.4, 0.1)]
+    small, _, large, loud, _ = verdict(defence("trust"), changes, samples=[10, 10, 40, 10, 10]).trust
+    assert small == large > 3 * loud
+
+
 def test_a_newcomer_is_trusted_less_than_a_clean_record_and_a_bad_record_lasts():
     chosen, same = defence("trust"), np.eye(4) * 0.1
     memory = verdict(chosen, [same, 50 * same, same]).memory
@@ -153,6 +167,16 @@ def test_trust_holds_an_rsu_to_its_manifest():
     assert [str(objection)[:9] for objection in objections] == ["None", "larger th", "its last "]
 
 
-def test_no_rsu_of_three_outvotes_the_others():
-    partials = [{"w": np.float32([value])} for value in (1, 0, 0)]
-    assert defence("trust").final(STATE, partials, [1000, 1, 1], 1.0)["w"] == pytest.approx(0.4, abs=1e-3)
+def test_no_rsu_of_three_outvotes_the_others_and_the_distrusted_gain_nothing_by_it():
+    same = np.eye(4) * 0.1
+    weights = verdict(defence("trust"), [same] * 9 + [50 * same], rsus=["big"] * 8 + ["a", "b"]).weights
+    assert (weights[:8].sum() / weights[8], weights[9]) == (pytest.approx(2), 0)
+
+
+def test_a_class_that_the_model_hardly_knows_keeps_its_teachers():
+    fleet, mistaken = np.full((4, 4), 0.01), np.eye(4)
+    fleet[1, 0], mistaken[1, 0] = 0.3, 0.2
+    assert suspect_pairs(fleet, mistaken, 0 * fleet)[1, 0] == 1
+    mistaken[1, 1] = 0.3
+    assert not suspect_pairs(fleet, mistaken, 0 * fleet).any()
+    assert not suspect_pairs(fleet[:2, :2], np.array([[1, 0], [0.2, 1]]), np.zeros((2, 2))).any()

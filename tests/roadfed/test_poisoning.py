@@ -155,6 +155,32 @@ def test_defences_learn_with_too_few_vehicles(toy, kind, vehicles):
     assert run(toy(defence__kind=kind, fleet__vehicles=vehicles)).summary["accuracy"] > 0.85
 
 
+@pytest.mark.parametrize("kind", ["trust", "median", "multi-krum", "fltrust", "foolsgold", "lfighter"])
+def test_a_diverging_model_crashes_no_defence(toy, kind):
+    summary = run(
+        toy(defence__kind=kind, model__name="mlp", training__learning_rate=30, training__rounds=5)
+    ).summary
+    assert summary["ending"] in ("rounds", "stalled")
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_trust_loses_no_class_when_each_vehicle_holds_only_a_few(toy, tmp_path, seed):
+    rng = np.random.default_rng(0)
+    y = rng.integers(10, size=2500)
+    x = (rng.normal(size=(10, 16))[y] + rng.normal(0, 0.5, (2500, 16))).astype("f4")
+    np.savez(tmp_path / "ten.npz", x_train=x[:2000], y_train=y[:2000], x_test=x[2000:], y_test=y[2000:])
+    skewed = RANK | {
+        "seed": seed,
+        "data__source": tmp_path / "ten.npz",
+        "data__partition": "shards",
+        "training__rounds": 30,
+    }
+    trusted, plain = (
+        run(toy(defence__kind=kind, **skewed)).summary["accuracy"] for kind in ("trust", "none")
+    )
+    assert trusted > plain - 0.03
+
+
 def test_a_backdoor_works_unseen_in_the_accuracy():
     settings = {
         "training__algorithm": "fedavg",
@@ -203,6 +229,7 @@ def test_attackers_change_no_honest_record_and_move_no_vehicle(rough):
         ({"attack__kind": "backdoor"}, "not images"),
         ({"attack__kind": "sign-flip", "attack__share": None}, "set attack.share"),
         ({"attack__kind": "sign-flip", "attack__share": 0.01}, "is nobody"),
+        ({"attack__kind": "little-is-enough", "attack__share": 0.1}, "needs two or more"),
         ({"defence__kind": "fltrust", "data__public": 0}, "data.public"),
         (RANK | {"data__validation": 0}, "trust needs validation records"),
     ],
