@@ -66,6 +66,7 @@ GTSRB = RANK | {
     "attack.source": 1,
     "attack.target": 4,
 }
+NORMALISED = GTSRB | {"model.name": "{here}/signs.py:build", "training.rounds": 40}
 
 
 def row(base, attack, share, defence, label="", **more):
@@ -100,6 +101,7 @@ TABLES = {
     ],
     "Rank voting in Bologna": flipping(BOLOGNA, "none", "trust"),
     "Rank voting on GTSRB": [*both(GTSRB, "none", 0), *flipping(GTSRB, "none", "trust")],
+    "Rank voting on GTSRB, with each image normalised": flipping(NORMALISED, "none", "trust"),
     "Rank voting with conv2": [row(CONV2, "label-flip", 0.2, "trust")],
     "FedAvg": [
         *flipping(FEDAVG, "none", "trust", *OTHERS),
@@ -117,7 +119,10 @@ def summary_of(job):
     settings, data, out = job
     file = out / f"{hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]}.json"
     if not file.exists():
-        placed = {key: v.format(data=data) if isinstance(v, str) else v for key, v in settings.items()}
+        placed = {
+            key: v.format(data=data, here=Path(__file__).parent) if isinstance(v, str) else v
+            for key, v in settings.items()
+        }
         result = run(Scenario.load("parked", placed))
         turns = result.updates.groupby("vehicle").size().median()
         file.write_text(json.dumps(result.summary | {"settings": settings, "median_turns": turns}))
