@@ -48,6 +48,7 @@ BOLOGNA = RANK | {
     "rsus.count": None,
     "rsus.positions": "{data}/bologna/traffic_lights.csv",
     "radio.kind": "disc",
+    "radio.rate_mbps": 0.5,  # Slow, so that the rounds span the trace and few vehicles see more than two.
     "training.vehicles_per_round": 50,
     "training.deadline": 30,
     "training.batch_size": 10,

@@ -2,7 +2,7 @@
 
     python benchmarks/rank_speed.py MNIST_FOLDER
 
-Our round is the whole of `roadfed run`, protocol and trust included. The textbook's is training and one vote.
+Our round is the whole of `roadfed run`, protocol included. The textbook's is training and one vote.
 """
 
 import os
@@ -29,8 +29,8 @@ FRL = {
     "fleet.vehicles": 1000,
     "rsus.count": 5,
     "training.algorithm": "rank-vote",
-    "training.rounds": 4,
-    "training.evaluate_every": 4,
+    "training.rounds": 3,
+    "training.evaluate_every": 3,
     "training.vehicles_per_round": VOTERS,
     "training.epochs": 2,
     "training.batch_size": 8,
@@ -52,13 +52,15 @@ def timed(work, repeats=1):
 
 def main(source):
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    scenario = Scenario.load("parked", FRL | {"data.source": source})
-    result = run(scenario)
+    settings = FRL | {"data.source": source}
+    results = {
+        kind: run(Scenario.load("parked", settings | {"defence.kind": kind})) for kind in ("none", "trust")
+    }
     # Round 2 on both sides, with the same vehicles: it has no start-up and no evaluation.
-    our_round = result.rounds.wall_seconds[1] - result.rounds.wall_seconds[0]
-    voters = result.updates.query("round == 2").vehicle.tolist()
+    our_rounds = {kind: result.rounds.wall_seconds.diff()[1] for kind, result in results.items()}
+    voters = results["none"].updates.query("round == 2").vehicle.tolist()
 
-    learner = Cast(scenario).learner
+    learner = Cast(Scenario.load("parked", settings)).learner
     algorithm, state = learner.algorithm, learner.initial_state
     model = with_weights(learner.trainer.model, algorithm.fixed_weights)
     scores = {
@@ -77,10 +79,10 @@ def main(source):
     their_vote, _ = timed(lambda: [textbook["vote"]([b[name] for b in ballots]) for name in scores], 3)
     updates = algorithm.local_steps([Task(vehicle, 1, state, 2, 8, 0.4, 0.9) for vehicle in voters])
     our_vote, _ = timed(lambda: algorithm.partial(state, updates, [1.0] * VOTERS), 3)
-    for name, ours, theirs in (
-        ("round", our_round, their_training + their_vote),
-        ("vote", our_vote, their_vote),
-    ):
+    rounds = [
+        (f"round, defence {kind}", ours, their_training + their_vote) for kind, ours in our_rounds.items()
+    ]
+    for name, ours, theirs in (*rounds, ("vote", our_vote, their_vote)):
         print(f"{name}: {ours:.3f} s, textbook {theirs:.2f} s, {theirs / ours:.1f} times")
 
 
