@@ -33,7 +33,7 @@ class RankVote(Algorithm):
         super().__init__(trainer, settings)
         self.fixed_weights = weights_of(trainer.model)
         self._signs: dict[str, Array] = {}
-        self._scores: dict[str, Array] = {}
+        drawn: dict[str, Array] = {}
         for name in _freeze_all_but_edges(trainer, self.fixed_weights):
             rng, shape = stream(trainer.seed, "edges", name), self.fixed_weights[name].shape
             fan_in = math.prod(shape[1:])
@@ -41,18 +41,17 @@ class RankVote(Algorithm):
             # He's variance for the edges that are kept (Ramanujan et al., 2020).
             size = np.float32(math.sqrt(2 / (settings.keep * fan_in)))
             self.fixed_weights[name] = (self._signs[name] * size).reshape(shape)
-            self._scores[name] = (rng.uniform(-1, 1, math.prod(shape)) / math.sqrt(fan_in)).astype(np.float32)
-        self._ascending = {name: np.sort(scores) for name, scores in self._scores.items()}
-        self.ballots = ballots(
-            {name: len(s) for name, s in self._scores.items()}, settings.keep, settings.rank_bits
-        )
+            drawn[name] = (rng.uniform(-1, 1, math.prod(shape)) / math.sqrt(fan_in)).astype(np.float32)
+        self._ascending = {name: np.sort(scores) for name, scores in drawn.items()}
+        self.ballots = ballots({name: len(s) for name, s in drawn.items()}, settings.keep, settings.rank_bits)
+        self._first_ranking = self._ranked(drawn)
         self._decode = functools.lru_cache(maxsize=2)(self._decode_afresh)
 
     def initial_state(self) -> Arrays:
         return {**self.blank_update(), VERSION: np.array(0, np.int64)}
 
     def blank_update(self) -> Arrays:
-        return {name: ballot.pack(rank(self._scores[name])) for name, ballot in self.ballots.items()}
+        return self._first_ranking
 
     def rankings(self, state: Arrays) -> dict[str, Array]:
         """The global rankings. Every node, a newcomer too, finds the same order within a bucket.
@@ -104,10 +103,10 @@ class RankVote(Algorithm):
         return scores.mul_(weights)
 
     def local_steps(self, tasks: Sequence[Task]) -> list[Arrays]:
-        def ranked(scores: Arrays) -> Arrays:
-            return {name: ballot.pack(rank(scores[name])) for name, ballot in self.ballots.items()}
+        return self.edge_popup(tasks, self._ranked)
 
-        return self.edge_popup(tasks, ranked)
+    def _ranked(self, scores: Arrays) -> Arrays:
+        return {name: ballot.pack(rank(scores[name])) for name, ballot in self.ballots.items()}
 
     def partial(self, state: Arrays, updates: Sequence[Arrays], weights: Sequence[float]) -> Arrays:
         previous = self.rankings(state)

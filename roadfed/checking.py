@@ -21,16 +21,18 @@ def check(scenario: Scenario) -> dict[str, Any]:
     computing = cast.training_seconds(samples, training.epochs, training.batch_size)
     airtime = (cast.initial_state.size + cast.update_bytes) / world.radio.typical_rate
     # How many share an RSU's channel if a round's vehicles are spread evenly over the RSUs.
-    in_reach = contacts.vehicle_seconds / tracks.duration
+    covered = contacts.vehicle_seconds
+    in_reach = covered / tracks.duration
     taking_part = min(training.vehicles_per_round or in_reach, in_reach)
     per_rsu = max(math.ceil(round(taking_part / len(world.rsus), 6)), 1)
     sharing = min(per_rsu, scenario.rsus.capacity)
     contact, needed = float(np.median(contacts.end - contacts.start)), computing + sharing * airtime
+    whole_round = needed * math.ceil(per_rsu / sharing)
     return {
         "vehicles": len(world.vehicles),
         "duration_seconds": tracks.duration if tracks.duration < FOREVER else None,
         "rsus": len(world.rsus),
-        "coverage": min(contacts.vehicle_seconds / float(tracks.leg_seconds.sum()), 1.0),
+        "coverage": min(covered / float(tracks.leg_seconds.sum()), 1.0),
         "mean_speed": tracks.mean_speed,
         "train_samples": len(learner.data.train),
         "validation_samples": len(learner.validation),
@@ -44,8 +46,8 @@ def check(scenario: Scenario) -> dict[str, Any]:
         "update_seconds": needed,
         "update_fits_contact": needed <= contact,
         "update_fits_deadline": needed <= training.deadline,
-        "round_seconds": needed * math.ceil(per_rsu / sharing),
-        "round_fits_deadline": needed * math.ceil(per_rsu / sharing) <= training.deadline,
+        "round_seconds": whole_round,
+        "round_fits_deadline": whole_round <= training.deadline,
         "engine": learner.trainer.engine,
         "engine_note": learner.trainer.why_serial,
     }
