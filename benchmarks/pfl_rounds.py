@@ -34,7 +34,7 @@ class Stopwatch(TrainingProcessCallback):
 
 def main(source, name, rounds):
     data = load_data(source)
-    network = build_model(name, data.input_shape, data.classes, seed=1)
+    network = build_model(name, data.input_shape, data.outputs, seed=1)
     network.loss = lambda x, y: cross_entropy(network(x), y)
     network.metrics = lambda x, y: {"records": Weighted(len(y), 1)}
     shards = [data.train.batch(slice(v * SAMPLES, (v + 1) * SAMPLES)) for v in range(VEHICLES)]

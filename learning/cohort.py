@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from learning.arrays import Array, Arrays
-from learning.data import Records
+from learning.records import Records
 from learning.stacked import Pass
 from learning.task import Gate, Lesson, Task, descend
 from learning.tracing import CohortForm

@@ -1,48 +1,19 @@
-"""Labelled records, from any source, in the one form that trainers take."""
+"""Data sets of arrays: the built-in ones, IDX folders and `.npz` files."""
 
 import zipfile
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from learning.arrays import Array
 from learning.errors import InputError, nearest
 from learning.idx import PARTS, read_idx_folder
+from learning.records import DataSet, Records
 from learning.settings import DATA_SETS
 
 SAMPLE = Path(__file__).parent / "sample" / "mnist.npz"
 MAX_CLASSES = 100_000
-
-
-@dataclass(frozen=True)
-class Records:
-    x: Array
-    """uint8 (read as 0..1) or float32. Images are NCHW. Bytes stay bytes: a quarter of the memory."""
-    y: Array
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def subset(self, rows: Array | slice) -> "Records":
-        return Records(self.x[rows], self.y[rows])
-
-    def batch(self, rows: Array | slice) -> tuple[torch.Tensor, torch.Tensor]:
-        x = torch.from_numpy(self.x[rows].astype(np.float32))
-        return x.mul_(1 / 255) if self.x.dtype == np.uint8 else x, torch.from_numpy(self.y[rows])
-
-
-@dataclass(frozen=True)
-class DataSet:
-    train: Records
-    test: Records
-    classes: int
-
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        return tuple(self.train.x.shape[1:])
 
 
 def load_data(source: str) -> DataSet:
@@ -66,7 +37,7 @@ def load_data(source: str) -> DataSet:
     return DataSet(
         Records(_inputs(source, x_train), y[: len(x_train)]),
         Records(_inputs(source, x_test), y[len(x_train) :]),
-        classes=int(y.max()) + 1,
+        outputs=int(y.max()) + 1,
     )
 
 

@@ -45,7 +45,7 @@ class Learner:
         self.validation = self.data.train.subset(held_back)
         self.shards: Mapping[str, Array] = dict(zip(vehicles, shards, strict=True))
         """Rows of `data.train`, before any poisoning."""
-        model = build_model(settings.model.name, self.data.input_shape, self.data.classes, settings.seed)
+        model = build_model(settings.model.name, self.data.input_shape, self.data.outputs, settings.seed)
         with plugins.blamed_on(settings.model.name, "training the model"):
             self.trainer = Trainer(model, self.data.train, self.shards, settings.seed, why_serial)
         if not self.trainer.anatomy.takes_one_record and min(training.batch_size, max(map(len, shards))) == 1:

@@ -29,7 +29,7 @@ def deal(labels: Array, vehicles: int, settings: DataSettings, seed: int) -> tup
         raise InputError(f"The fleet would hold {total} records; the limit is {MAX_DEALT}. Lower the count.")
 
     rng = stream(seed, "partition")
-    if settings.partition == "iid":
+    if settings.partition in ("iid", None):
         return validation, np.array_split(np.resize(rows, total), vehicles)
     if settings.partition == "shards":
         runs = min(settings.shards_per_vehicle, total // vehicles)

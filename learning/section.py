@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
 
@@ -19,7 +19,8 @@ class Section(BaseModel):
         """A choice may be in any letter case. No setting is a switch, and true must not pass for 1."""
         if isinstance(value, bool):
             raise ValueError("should not be true or false")
-        is_choice = get_origin(cls.model_fields[str(info.field_name)].annotation) is Literal
+        kind = cls.model_fields[str(info.field_name)].annotation
+        is_choice = Literal in map(get_origin, (kind, *get_args(kind)))
         return value.lower() if is_choice and isinstance(value, str) else value
 
 

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from learning.anatomy import weights_of
 from learning.arrays import Arrays
-from learning.data import Records
+from learning.records import Records
 from learning.task import Gate, Lesson, descend
 
 

@@ -6,16 +6,17 @@ from pydantic import Field
 
 from learning.section import Section, name_or_path, name_or_plugin
 
-DATA_SETS = ("mnist-sample", "mnist", "fashion-mnist")
+DATA_SETS = ("mnist-sample", "mnist", "fashion-mnist", "traffic-sample")
 
 
 class DataSettings(Section, title="data"):
     source: Annotated[str, name_or_path(*DATA_SETS)] = Field(
         default="mnist-sample",
-        description="`mnist-sample`, `mnist`, `fashion-mnist`, an IDX folder or an `.npz`.",
+        description="A [built-in data set](#data), an IDX folder, an `.npz` or a [table](tables.md).",
     )
-    partition: Literal["iid", "dirichlet", "shards"] = Field(
-        default="iid", description="How records are dealt to vehicles: `iid`, `dirichlet` or `shards`."
+    partition: Literal["iid", "dirichlet", "shards", "column"] | None = Field(
+        default=None,
+        description="`iid`, `dirichlet`, `shards` or `column`. Unset, `column` with `data.group`, or `iid`.",
     )
     alpha: float = Field(
         default=1.0, ge=0.001, le=1e6, description="Dirichlet concentration. Smaller is more skewed."
@@ -37,8 +38,11 @@ class DataSettings(Section, title="data"):
         description="Training records set aside for the cloud. Unset, 1000 or a fifth, whichever is less.",
     )
     public: int = Field(
-        default=200, ge=0, description="How many of the validation records `fltrust` may train on."
+        default=200, ge=0, description="How many validation records may guide relevance or `fltrust`."
     )
+    target: str | None = Field(default=None, description="A table's column to predict.")
+    time: str | None = Field(default=None, description="A table's column of times. It makes a time series.")
+    group: str | None = Field(default=None, description="A table's column that says whose row it is.")
 
 
 class ModelSettings(Section, title="model"):

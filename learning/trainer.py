@@ -14,7 +14,7 @@ from learning.anatomy import examine, weights_of
 from learning.arrays import Array, Arrays
 from learning.cohort import train_cohort
 from learning.cores import side_by_side
-from learning.data import Records
+from learning.records import Records
 from learning.serial import train_serial, with_weights
 from learning.streams import stream, torch_seed, torch_seeded
 from learning.task import Gate, Lesson, Task

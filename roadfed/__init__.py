@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from learning.algorithm import Algorithm
     from learning.attacks.attack import Attack
-    from learning.data import Records
     from learning.defences.defence import Defence, Hearing, Verdict
     from learning.errors import InputError
     from learning.fedavg import FedAvg
     from learning.models import build_model
+    from learning.records import Records
     from learning.task import Task
     from roadfed.checking import check
     from roadfed.result import Result
@@ -50,7 +50,7 @@ _HOMES = {
     "Attack": "learning.attacks.attack",
     "Defence": "learning.defences.defence",
     "Hearing": "learning.defences.defence",
-    "Records": "learning.data",
+    "Records": "learning.records",
     "Verdict": "learning.defences.defence",
     "FedAvg": "learning.fedavg",
     "InputError": "learning.errors",

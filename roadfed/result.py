@@ -73,7 +73,7 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
     weights = safetensors.numpy.load(journal.files[MODEL_FILE])
     score, success = _final_scores(learner, journal, weights)
     confusion = tables.confusion(learner.data.test.y, score.predicted if score else np.zeros(0, int))
-    classes, updates = tables.classes(confusion, learner.data.classes), tables.updates(fates)
+    classes, updates = tables.classes(confusion, learner.data.outputs), tables.updates(fates)
     vehicles = tables.vehicles(learner, classes["recall"].to_numpy(float), updates)
     spread = vehicles["accuracy"].dropna().to_numpy()
     lost = Counter(seen.fate for seen in fates if seen.fate != "accepted")
@@ -106,7 +106,7 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "engine_note": trainer.why_serial,
         "mean_cohort": journal.trained / journal.cohorts if journal.cohorts else None,
         "input_shape": list(learner.data.input_shape),
-        "outputs": learner.data.classes,
+        "outputs": learner.data.outputs,
         "model_sha256": hashlib.sha256(journal.files[MODEL_FILE]).hexdigest(),
     }
     model = with_weights(trainer.model, weights).eval()

@@ -13,8 +13,8 @@ from learning.attacks.attack import Attack
 from learning.attacks.rankings import NearCut, ReverseRank
 from learning.attacks.records import Backdoor, LabelFlip, LeftOut
 from learning.attacks.weights import LittleIsEnough, SignFlip
-from learning.data import Records
 from learning.errors import InputError
+from learning.records import Records
 from learning.settings import AttackSettings
 from learning.streams import stream
 from learning.task import Task

@@ -6,7 +6,7 @@ import numpy as np
 
 from learning.algorithm import Algorithm
 from learning.arrays import Array, Arrays
-from learning.data import Records
+from learning.records import Records
 from learning.settings import AttackSettings
 
 

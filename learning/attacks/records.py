@@ -7,8 +7,8 @@ import numpy as np
 from learning.algorithm import Algorithm
 from learning.arrays import Array
 from learning.attacks.attack import Attack
-from learning.data import Records
 from learning.errors import InputError
+from learning.records import Records
 from learning.settings import AttackSettings
 
 TRIGGER = 4

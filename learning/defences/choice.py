@@ -7,7 +7,6 @@ import numpy as np
 from learning import plugins
 from learning.algorithm import Algorithm
 from learning.arrays import Array, Arrays
-from learning.data import Records
 from learning.defences.coordinatewise import Median, TrimmedMean
 from learning.defences.defence import Defence, Tools
 from learning.defences.feddiscrete import FedDiscrete
@@ -19,6 +18,7 @@ from learning.defences.trust import Trust
 from learning.errors import InputError
 from learning.fedavg import FedAvg
 from learning.rankvote import RankVote
+from learning.records import Records
 from learning.settings import DefenceSettings
 from learning.task import Task
 from learning.trainer import Trainer

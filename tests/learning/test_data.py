@@ -60,7 +60,7 @@ def test_images_reach_the_model_as_nchw_in_0_to_1(tmp_path, x):
 )
 def test_labels_in_any_usual_form_are_class_numbers(tmp_path, y):
     data = load_data(npz(tmp_path, y=y))
-    assert (data.train.y.tolist(), data.classes) == (LABELS.tolist(), 3)
+    assert (data.train.y.tolist(), data.outputs) == (LABELS.tolist(), 3)
 
 
 def test_flattened_images_are_scaled_in_any_type(tmp_path):
@@ -190,4 +190,4 @@ def test_real_mnist_passes_its_checksums_and_begins_with_the_sample(tmp_path, mi
 
 def test_gtsrb_loads(shared):
     data = load_data(str(shared / "data/gtsrb/gtsrb32.npz"))
-    assert (len(data.train), data.input_shape, data.classes) == (7119, (3, 32, 32), 43)
+    assert (len(data.train), data.input_shape, data.outputs) == (7119, (3, 32, 32), 43)

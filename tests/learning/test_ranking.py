@@ -7,11 +7,12 @@ from hypothesis.extra import numpy as npst
 from torch import nn
 
 from learning.ballot import Ballot
-from learning.data import Records, load_data
+from learning.data import load_data
 from learning.errors import InputError
 from learning.models import build_model
 from learning.ranking import STRIDE, deal, rank, threshold, vote
 from learning.rankvote import RankVote
+from learning.records import Records
 from learning.serial import with_weights
 from learning.settings import TrainingSettings
 from learning.task import Task

@@ -7,8 +7,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from learning.anatomy import examine, weights_of
-from learning.data import Records, load_data
+from learning.data import load_data
 from learning.models import build_model
+from learning.records import Records
 from learning.task import Task
 from learning.trainer import Trainer
 
