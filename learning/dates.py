@@ -1,0 +1,136 @@
+"""A table's column of times, in the usual spellings."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from learning.arrays import Array
+from learning.tables import Table
+
+Order = Literal["day-first", "month-first"]
+
+MONTHS = "january february march april may june july august september october november december"
+MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(MONTHS.split(), 1) for n in (3, 4, 9)}
+COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?=[t _-]?(?:[0-2]\d(?:[0-5]\d){0,2})?(?!\d))[t _-]?"
+STAMP = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+)?"
+    r"(?P<date>(?:\d{1,4}|[a-z]+)(?:st|nd|rd|th)?[-/.,\s]+(?:\d\d?|[a-z]+)(?:st|nd|rd|th)?[-/.,\s]+\d{1,4})"
+    r"(?!\d)\.?(?:t|\sat\s|[-,_:\s]*)(?P<clock>.*)$"
+)
+DATE = r"^(\d+|[a-z]+)(?:st|nd|rd|th)?\W+(\d+|[a-z]+)(?:st|nd|rd|th)?\W+(\d+)"
+CLOCK = (
+    r"^(?:(?P<hour>\d\d?)(?:[:.h]?(?P<minute>[0-5]\d)(?:[:.]?(?P<second>[0-5]\d(?:[.,]\d+)?))?)?"
+    r"\s*(?:(?P<half>[ap])\.?m\.?)?)?"
+    r"\s*(?P<utc>z|utc|gmt)?\s*(?:(?P<sign>[+-])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?)?(?P<end>)$"
+)
+EPOCH = r"\d{9,19}(?:[.,]\d*)?|\d\.\d{8,}e\+?\d\d?"
+
+
+@dataclass(frozen=True)
+class Times:
+    ms: Array
+    """Milliseconds since 1970, as int64."""
+    utc: bool
+    """Whether the file tied them to UTC. If not, they are as its clock read."""
+    order: Order | None
+    """Which of day and month came first, in a file whose dates leave that to the reader."""
+
+
+def read_times(table: Table, column: str, order: Order | None = None) -> Times:
+    cells = table.cells[column]
+    codes, distinct = pd.factorize(cells)
+    text = pd.Series([" ".join(cell.lower().split()) for cell in distinct], dtype=str)
+
+    def refuse(bad: Array, problem: str) -> None:
+        if bad.any():
+            raise table.error(cells.index[bad[codes].argmax()], column, problem)
+
+    # Ten digits can be an hour such as 2015110100, but a run of epoch seconds cannot all be.
+    counted = text.str.fullmatch(EPOCH).to_numpy(bool)
+    if counted.mean() > 0.5 and text.str.match(COMPACT).mean() < 0.9:
+        refuse(~counted, "is not a count of seconds since 1970, as the other times are")
+        return Times(_since_1970(text)[codes], utc=True, order=None)
+    refuse(
+        text.str.fullmatch(r"\d{5}([.,]\d+)?|\d[.,]\d+e\+\d+").to_numpy(bool),
+        "is a time that a spreadsheet has saved as a short number. Format the column as dates",
+    )
+    parts = text.str.replace(COMPACT, r"\1-\2-\3 ", regex=True).str.extract(STAMP).fillna("")
+    clock, utc = _clock(parts["clock"])
+    days = _days(parts["date"])
+    unreadable = np.isnan(clock) | np.isnan(list(days.values())).all(axis=0)
+    refuse(unreadable, "is not a date. Write it like 2024-01-31 17:00")
+    if utc.any():
+        refuse(~utc & (parts["clock"] != "").to_numpy(), "has no offset from UTC, though other times do")
+    if order is None and not np.array_equal(days["day-first"], days["month-first"]):
+        order = "day-first" if _valid(days["day-first"]) >= _valid(days["month-first"]) else "month-first"
+        if _valid(days[order]) == _valid(days["year-first"]) == len(text):
+            refuse(
+                (days["year-first"] != days[order]) & (np.ptp(days["year-first"]) < np.ptp(days[order])),
+                "could begin with its year. Write years with four digits",
+            )
+        if _valid(days["day-first"]) == _valid(days["month-first"]) == len(text):
+            refuse(
+                days["day-first"] != days["month-first"],
+                'could have the day or the month first. Set data.dates to "day-first" or "month-first", '
+                "or write dates like 2024-01-31",
+            )
+    chosen = days[order or "day-first"]
+    refuse(np.isnan(chosen), f"is not a {order} date" if order else "is not a date")
+    return Times(np.rint(chosen * 86_400_000 + clock).astype(np.int64)[codes], bool(utc.any()), order)
+
+
+def _valid(days: Array) -> int:
+    return int(np.isfinite(days).sum())
+
+
+def _since_1970(text: "pd.Series[str]") -> Array:
+    """Seconds, or milli-, micro- or nanoseconds: only one of them gives a year from 1973 to 5138."""
+    counts = text.str.replace(",", ".").to_numpy(float)
+    thousands = np.clip((np.log10(np.maximum(counts, 1)) - 8) // 3, 0, 3)
+    ms: Array = np.rint(counts * 1000 ** (1 - thousands)).astype(np.int64)
+    return ms
+
+
+def _clock(text: "pd.Series[str]") -> tuple[Array, Array]:
+    """Milliseconds from midnight, less any offset, or NaN; and which times are tied to UTC."""
+    codes, distinct = pd.factorize(text)
+    parts = pd.Series(distinct, dtype=str).str.replace(",", ".").str.extract(CLOCK)
+    hour, minute, second, hours, minutes = (
+        parts[["hour", "minute", "second", "hours", "minutes"]].astype(float).fillna(0).to_numpy().T
+    )
+    halved = parts["half"].notna().to_numpy()
+    sound = parts["end"].notna().to_numpy() & (hour <= np.where(halved, 12, 23 + (minute + second == 0)))
+    hour = np.where(halved, hour % 12 + 12 * (parts["half"] == "p"), hour)
+    offset = np.where(parts["sign"] == "-", -1, 1) * (60 * hours + minutes)
+    ms = np.where(sound, 1000 * (60 * (60 * hour + minute - offset) + second), np.nan)
+    return ms[codes], parts[["utc", "sign"]].notna().any(axis=1).to_numpy()[codes]
+
+
+def _days(text: "pd.Series[str]") -> dict[str, Array]:
+    """Days since 1970, or NaN, under each order that a date of three short numbers could have."""
+    codes, distinct = pd.factorize(text)
+    days = {}
+    for order in ("day-first", "month-first", "year-first"):
+        spelt = pd.Series([_iso(date, order) for date in distinct], dtype=str)
+        dates = pd.to_datetime(spelt, format="%Y-%m-%d", errors="coerce")
+        since = dates.to_numpy().astype("datetime64[D]").astype(np.int64)
+        days[order] = np.where(dates.isna(), np.nan, since)[codes]
+    return days
+
+
+def _iso(date: str, order: str) -> str:
+    if not (found := re.match(DATE, date)):
+        return ""
+    a, b, c = found.groups()
+    if a.isalpha() or (order == "month-first" and len(a) <= 2 and b.isdigit()):
+        month, day, year = a, b, c
+    elif len(a) > 2 or (order == "year-first" and len(c) <= 2):
+        year, month, day = a, b, c
+    else:
+        day, month, year = a, b, c
+    if len(year) == 2:
+        year = ("19" if year >= "69" else "20") + year
+    return f"{year}-{MONTH_NUMBERS.get(month, month)}-{day}"

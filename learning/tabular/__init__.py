@@ -1,0 +1,1 @@
+"""Data sets from tables: time series, and plain rows of features."""
