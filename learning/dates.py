@@ -46,7 +46,7 @@ def read_times(table: Table, column: str, order: Order | None = None) -> Times:
 
     def refuse(bad: Array, problem: str) -> None:
         if bad.any():
-            raise table.error(cells.index[bad[codes].argmax()], column, problem)
+            raise table.error(cells.index[int(bad[codes].argmax())], column, problem)
 
     # Ten digits can be an hour such as 2015110100, but a run of epoch seconds cannot all be.
     counted = text.str.fullmatch(EPOCH).to_numpy(bool)

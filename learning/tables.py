@@ -62,7 +62,7 @@ class Table:
         point, comma = _read(text, decimal=".", group=","), _read(text, decimal=",", group=".")
         if point.notna().all() and comma.notna().all():
             if (has_comma := text.str.contains(",", regex=False)).any():
-                raise refuse(has_comma, "could have a decimal or a thousands comma. Use a point, or none")
+                raise refuse(has_comma, "could have a decimal or a thousands comma. Use only decimal points")
             if self.delimiter == ";" and (point != comma).any():
                 raise refuse(point != comma, "could have a decimal or a thousands point. Add a digit")
         values = comma if comma.notna().sum() > point.notna().sum() else point
@@ -118,7 +118,8 @@ def read_columns(path: Path, required: Collection[str]) -> Table:
     for name in required:
         _heading(path, [heading for heading in header if heading], name)
     table = _table(path, text, delimiter, line, lambda heading: heading or None)
-    for column, cell in table.cells.iloc[-1].items():
+    last = table.cells.iloc[-1]
+    for column, cell in last[last != ""].iloc[:1].items():
         if SUMMARY.fullmatch(folded(cell)) and (table.cells[column] == cell).sum() == 1:
             raise table.error(table.cells.index[-1], str(column), "sums up the table. Delete the row")
     return table

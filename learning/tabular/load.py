@@ -20,9 +20,8 @@ def load_table(settings: DataSettings, seed: int, private: bool) -> DataSet:
         table = read_columns(Path(settings.source), [name for name in roles.values() if name])
     columns = {role: table.column(name) for role, name in roles.items() if name}
     if "target" not in columns:
-        raise InputError(
-            f"{table.path}: set data.target to the column to predict, one of {', '.join(table.cells)}."
-        )
+        choices = ", ".join(table.cells.columns)
+        raise InputError(f"{table.path}: set data.target to the column to predict, one of {choices}.")
     if len(set(columns.values())) < len(columns):
         raise InputError("data.target, data.time and data.group must name different columns.")
     target, group = columns["target"], columns.get("group")

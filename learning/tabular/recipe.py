@@ -78,8 +78,8 @@ class Rows(Stored):
 
     def _decode(self, outputs: Array) -> Array:
         if isinstance(self.target, Number):
-            return self.target.mean + self.target.deviation * outputs[:, 0].astype(float)
-        return np.take(self.target.labels, outputs[:, : self.target.width].argmax(axis=1))
+            return np.asarray(self.target.mean + self.target.deviation * outputs[:, 0].astype(float))
+        return np.array([self.target.labels[best] for best in outputs[:, : self.target.width].argmax(axis=1)])
 
 
 class Recipe(Stored):
@@ -93,13 +93,12 @@ class Recipe(Stored):
         try:
             return cls.model_validate_json(text)
         except ValidationError as error:
-            problems = {".".join(map(str, problem["loc"])): problem for problem in error.errors()}
-            if isinstance(version := problems.get("format_version", {}).get("input"), int) and version > 1:
-                raise InputError(f"The table's recipe has format {version}. Upgrade roadfed.") from error
-            place, problem = next(iter(problems.items()))
-            raise InputError(
-                f"The table's recipe is damaged: {place or 'JSON'}: {problem['msg']}."
-            ) from error
+            for problem in error.errors():
+                if problem["loc"] == ("format_version",) and isinstance(version := problem["input"], int):
+                    raise InputError(f"The table's recipe has format {version}. Upgrade roadfed.") from error
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"])) or "JSON"
+            raise InputError(f"The table's recipe is damaged: {place}: {first['msg']}.") from error
 
     @property
     def input_shape(self) -> tuple[int, ...]:

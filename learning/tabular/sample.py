@@ -22,7 +22,7 @@ def traffic_sample() -> Table:
     weekend = hours // 24 % 7 >= 5
 
     def peak(at: float, width: float) -> Array:
-        return np.exp((np.cos((hours - at) * np.pi / 12) - 1) / (width * np.pi / 12) ** 2)
+        return np.asarray(np.exp((np.cos((hours - at) * np.pi / 12) - 1) / (width * np.pi / 12) ** 2))
 
     parts = []
     for number, (level, morning, evening, weekend_share) in enumerate(JUNCTIONS, 1):

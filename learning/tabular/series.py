@@ -66,10 +66,12 @@ def _check_holders(
     if len(held) and not (len(idle) and settings.partition in (None, "column")):
         return
     whose = f'{group} "{readings.names[idle[0]]}"' if len(held) else "the series"
+    lines = readings.line[readings.group == idle[0]] if len(held) else []
+    where = f"{table.path}, line {lines[0]}" if len(lines) else table.path
     need = f" A private record needs a window of {span(reach * readings.step)} with no gap." if reach else ""
     advice = 'Remove its rows, or set data.partition = "iid"' if len(held) else "Give a longer series"
     raise InputError(
-        f"{table.path}: {whose} has no record to train on before the validation and test periods.{need} "
+        f"{where}: {whose} has no record to train on before the validation and test periods.{need} "
         f"{advice}, or lower data.validation."
     )
 

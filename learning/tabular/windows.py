@@ -25,10 +25,9 @@ class Encoded:
 def choose_lags(step: int, readings: int) -> list[int]:
     """The last few steps, and those around a day and a week ago, within a quarter of the longest series."""
     lags = {1, 2, 3, 4}
-    for period, repeats in ((DAY, (1, 2)), (WEEK, (1, 2, 3) if step == DAY else (1,))):
+    for period in (DAY, WEEK, 2 * WEEK) if step == DAY else (DAY, WEEK):
         if period % step == 0:
-            steps = period // step
-            lags |= {steps - 1, steps + 1, *(steps * repeat for repeat in repeats)}
+            lags |= {period // step + beside for beside in (-1, 0, 1)}
     return sorted(lag for lag in lags if 1 <= lag <= max(1, readings // 4))
 
 
@@ -73,4 +72,5 @@ def _calendar(ms: Array) -> Array:
     weekday = (ms // DAY + 3) % 7  # 1970 began on a Thursday.
     waves = [wave(turns * turn) for turns in (1, 2) for wave in (np.sin, np.cos)]
     # Halved, to vary about as much as the readings do: one learning rate has to suit both.
-    return 0.5 * np.stack([*waves, weekday == 0, weekday == 5, weekday == 6], axis=1)
+    halved: Array = 0.5 * np.stack([*waves, weekday == 0, weekday == 5, weekday == 6], axis=1)
+    return halved
