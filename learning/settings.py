@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from learning.section import Section, name_or_path, name_or_plugin
 
@@ -43,6 +43,24 @@ class DataSettings(Section, title="data"):
     target: str | None = Field(default=None, description="A table's column to predict.")
     time: str | None = Field(default=None, description="A table's column of times. It makes a time series.")
     group: str | None = Field(default=None, description="A table's column that says whose row it is.")
+    features: list[str] | None = Field(
+        default=None, min_length=1, description="A plain table's input columns. Unset, all the others."
+    )
+    task: Literal["regression", "classification"] | None = Field(
+        default=None, description="`regression` or `classification`. Unset, a text target is classes."
+    )
+    dates: Literal["day-first", "month-first"] | None = Field(
+        default=None, description="`day-first` or `month-first`, where a table's dates could be either."
+    )
+
+    @field_validator("features", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        """`--set` gives a list as `a,b`, or as `[a, b]` with or without quotes."""
+        if not isinstance(value, str):
+            return value
+        names = value[1:-1] if value.startswith("[") else value
+        return [name.strip(" \"'") for name in names.split(",") if name.strip()]
 
 
 class ModelSettings(Section, title="model"):
