@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Union
 from pydantic import Discriminator, Field, InstanceOf, Tag
 
 from broker.parcel import MAX_PARCEL_BYTES, Piece
-from broker.topics import VEHICLE_PATTERN
+from broker.topics import HOLDER_PATTERN, VEHICLE_PATTERN
 
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 Size = Annotated[int, Field(strict=True, ge=0, le=MAX_PARCEL_BYTES)]
 Amount = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 Vehicle = Annotated[str, Field(strict=True, pattern=VEHICLE_PATTERN)]
+Holder = Annotated[str, Field(strict=True, pattern=HOLDER_PATTERN)]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Plan:
     momentum: Amount
     weight_decay: Amount = 0.0
     cosine: bool = False
+    level: Amount | None = None
+    """The epsilon that the noise should be set for. A holder never goes above its own cap."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ class Manifest:
     """RSU to cloud, with any evidence for the defence: my sound updates and their claimed sample counts."""
 
     round: Count
-    samples: dict[Vehicle, Count]
+    samples: dict[Holder, Count]
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ class Weights:
     """Cloud to RSU: combine these updates, and no others."""
 
     round: Count
-    weights: dict[Vehicle, Annotated[Amount, Field(gt=0)]]
+    weights: dict[Holder, Annotated[Amount, Field(gt=0)]]
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,35 @@ class Partial:
     round: Count
 
 
-Note: TypeAlias = Hello | Status | Open | Places | Invitation | Update | Close | Manifest | Weights | Partial
+@dataclass(frozen=True)
+class Spent:
+    """To the tier above: these holders' privacy budgets are used up, so do not wait for them."""
+
+    holders: tuple[Holder, ...]
+    round: Count = 0
+
+
+@dataclass(frozen=True)
+class Progress:
+    """An RSU that trains, to the cloud: how I stand since `round` opened."""
+
+    round: Count
+    lessons: Count
+    new_records: Count
+    drop: Amount
+    """How much worse the global model does on the new records than on the earlier ones."""
+
+
+@dataclass(frozen=True)
+class Serve:
+    """Cloud to RSU, with the last global state: training is over, so answer with this."""
+
+    round: Count
+
+
+Note: TypeAlias = (
+    Hello | Status | Open | Places | Invitation | Update | Close | Manifest | Weights | Partial
+) | (Spent | Progress | Serve)
 
 
 def tagged(union: Any) -> Any:
@@ -173,4 +204,22 @@ class Done:
     serial: Count
 
 
-Message: TypeAlias = Beacon | Gone | Offer | Want | Chunk | Done
+@dataclass(frozen=True)
+class Ask:
+    """Vehicle to RSU: predict for these records. It is not repeated, because a late answer is of no use."""
+
+    serial: Count
+    inputs: Annotated[bytes, Field(strict=True)]
+    """Packed arrays: `x`, as float32."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    serial: Count
+    round: Count
+    outputs: Annotated[bytes, Field(strict=True)]
+    """Packed arrays: `outputs`. Empty if there is a `refusal`."""
+    refusal: str = ""
+
+
+Message: TypeAlias = Beacon | Gone | Offer | Want | Chunk | Done | Ask | Answer

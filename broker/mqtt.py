@@ -38,7 +38,7 @@ class Will:
     retain: bool
 
 
-def _client(
+def client_for(
     endpoint: Endpoint, identifier: str, will: Will | None = None, keep_session: bool = False
 ) -> aiomqtt.Client:
     session: dict[str, Any] = {"protocol": aiomqtt.ProtocolVersion.V311, "clean_session": not keep_session}
@@ -76,7 +76,7 @@ async def probe(endpoint: Endpoint, topic: str) -> Endpoint:
     for version in endpoint.versions:
         settled = dataclasses.replace(endpoint, versions=(version,))
         try:
-            async with _client(settled, secrets.token_hex(8)) as client:
+            async with client_for(settled, secrets.token_hex(8)) as client:
                 await client.subscribe(topic, qos=1)
                 await client.publish(topic, b"", qos=1)
                 await asyncio.wait_for(anext(client.messages), TIMEOUT / 2)
@@ -130,13 +130,13 @@ class Connection:
         retry = FIRST_RETRY
         while not self._closing.is_set():
             try:
-                async with _client(
+                async with client_for(
                     self._endpoint, self._identifier, self._will, self._keep_session
                 ) as client:
                     retry = FIRST_RETRY
                     await self._serve(client)
                 if self._keep_session:
-                    async with _client(self._endpoint, self._identifier):
+                    async with client_for(self._endpoint, self._identifier):
                         pass  # Connecting afresh is the only way to end a session in MQTT 3.1.1.
             except aiomqtt.MqttError as error:
                 log.debug("%s: %s", self._identifier, error)

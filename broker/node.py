@@ -1,9 +1,10 @@
 """What the three kinds of node share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from broker.contract import Action, Event, Record, Seconds
+from broker.contract import Action, Event, Persist, Record, Seconds
 from broker.courier import Courier, Happening
 from broker.records import Entry
 
@@ -25,6 +26,9 @@ class CourierNode(ABC):
 
     def do(self, *actions: Action) -> None:
         self.courier.actions += actions
+
+    def persist(self, files: Iterable[tuple[str, bytes]]) -> None:
+        self.do(*(Persist(name, data) for name, data in files))
 
     def record(self, entry: Entry) -> None:
         self.do(Record(entry))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from broker.messages import Plan
+
 Fate = Literal[
     "accepted",
     "late",
@@ -15,7 +17,8 @@ Fate = Literal[
     "unfinished",
 ]
 Outcome = Literal["complete", "interrupted", "cancelled", "unfinished"]
-Ending = Literal["rounds", "target", "stalled", "world-ended", "interrupted", "failed"]
+ClosedBy = Literal["target", "deadline", "time", "data", "drop"]
+Ending = Literal["rounds", "target", "budget", "stalled", "world-ended", "interrupted", "failed"]
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,54 @@ class HandedOver:
 
 
 @dataclass(frozen=True)
+class Scores:
+    """On the test records, unless named otherwise. None where one was not measured or does not apply."""
+
+    accuracy: float | None = None
+    loss: float | None = None
+    mae: float | None = None
+    attack_success_rate: float | None = None
+    validation_accuracy: float | None = None
+    validation_loss: float | None = None
+    validation_mae: float | None = None
+
+
+@dataclass(frozen=True)
 class RoundEnded:
     round: int
-    closed_by: Literal["target", "deadline"]
+    closed_by: ClosedBy
     learning_rate: float
-    accuracy: float | None
-    loss: float | None
-    validation_accuracy: float | None
-    attack_success_rate: float | None
+    scores: Scores
+    level: float | None
+    alarm: bool
+    """The round's model was suspect, and `scores` are those of the last good one."""
+
+
+@dataclass(frozen=True)
+class Charged:
+    """A holder's ledger, whenever it is opened or written: the level of each release so far."""
+
+    levels: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """An RSU has finished a lesson on its own records."""
+
+    plan: Plan
+    number: int
+    until: float
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A vehicle asked for a prediction on the test record `question`, and got it."""
+
+    rsu: str
+    round: int
+    question: int
+    asked: float
+    outputs: bytes
 
 
 @dataclass(frozen=True)
@@ -66,4 +109,6 @@ class RunEnded:
     detail: str = ""
 
 
-Entry: TypeAlias = UpdateSeen | TransferEnded | HandedOver | RoundEnded | RunEnded
+Entry: TypeAlias = (
+    UpdateSeen | TransferEnded | HandedOver | RoundEnded | Charged | Learnt | Answered | RunEnded
+)

@@ -13,6 +13,7 @@ CLOUD = "cloud"
 EVERYONE = "all"
 ANYONE = "+"
 VEHICLE_PATTERN = r"^vehicle:[A-Za-z0-9_.~%-]+$"
+HOLDER_PATTERN = r"^(vehicle|rsu):[A-Za-z0-9_.~%-]+$"
 
 BACKHAUL = "backhaul"
 """The link between an RSU and the cloud, at both ends."""

@@ -1,13 +1,13 @@
 """What the cloud has computed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from broker.messages import Plan
 from broker.parcel import Parcel
-from broker.records import Fate
+from broker.records import Fate, Scores
 from broker.topics import CLOUD, name_of
 from learning.arrays import Array, Arrays
 from learning.defences.defence import Hearing, Verdict
@@ -99,10 +99,7 @@ class Conclusion:
     model_file: bytes
     refusals: dict[str, Refusal]
     """By RSU, for the partials that were left out."""
-    validation_accuracy: float | None
-    accuracy: float | None
-    loss: float | None
-    attack_success_rate: float | None
+    scores: Scores
 
 
 @dataclass(frozen=True)
@@ -130,19 +127,26 @@ class Conclude:
                 shares.append(float(weights.sum()))
         if partials:
             state = Parcel.of(learner.defence.final(state.arrays(), partials, shares, self.judgement.step))
-        model, evaluate = learner.algorithm.model_weights(state.arrays()), learner.trainer.evaluate
-        test = evaluate(model, learner.data.test) if self.test else None
-        return Conclusion(
-            state,
-            model_file(model),
-            refusals,
-            evaluate(model, learner.validation).accuracy
-            if self.validate and len(learner.validation)
-            else None,
-            test.accuracy if test else None,
-            test.loss if test else None,
-            learner.attack_success(model) if test else None,
+        return conclusion_of(learner, state, refusals, self.validate, self.test)
+
+
+def conclusion_of(
+    learner: Learner, state: Parcel, refusals: dict[str, Refusal], validate: bool, test: bool
+) -> Conclusion:
+    model, evaluate, scores = (
+        learner.algorithm.model_weights(state.arrays()),
+        learner.trainer.evaluate,
+        Scores(),
+    )
+    if test:
+        score = evaluate(model, learner.data.test)
+        scores = Scores(score.accuracy, score.loss, score.mae, learner.attack_success(model))
+    if validate and len(learner.validation):
+        score = evaluate(model, learner.validation)
+        scores = replace(
+            scores, validation_accuracy=score.accuracy, validation_loss=score.loss, validation_mae=score.mae
         )
+    return Conclusion(state, model_file(model), refusals, scores)
 
 
 def _stacked(rows: list[Arrays] | list[dict[str, Array]]) -> Arrays:

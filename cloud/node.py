@@ -33,16 +33,18 @@ from broker.messages import (
     Partial,
     Places,
     Plan,
+    Spent,
     Status,
     Weights,
 )
 from broker.node import CourierNode
 from broker.parcel import Parcel
-from broker.records import Ending, RoundEnded, RunEnded, UpdateSeen
+from broker.records import ClosedBy, Ending, RoundEnded, RunEnded, Scores, UpdateSeen
 from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE
 from cloud.claims import settle
 from cloud.jobs import Conclude, Conclusion, Judge, Judgement, Refusal
 from cloud.quota import Quota
+from cloud.steering import Steering
 from learning.arrays import Array
 from learning.settings import TrainingSettings
 
@@ -66,14 +68,14 @@ class Cloud(CourierNode):
     most_samples: int
     partial_bytes: int
     evidence_bytes: int
-    learning_rate: float
+    steering: Steering
     rng: np.random.Generator
     state: Parcel
     phase: Phase = "muster"
     rsus: dict[str, Status] = field(default_factory=dict)
     """The RSUs that are there, with their last status."""
     quota: Quota = field(default_factory=lambda: Quota(0, 0, takes_all=False))
-    closed_by: Literal["target", "deadline"] = "target"
+    closed_by: ClosedBy = "target"
     owing: set[str] = field(default_factory=set)
     awaited: set[str] = field(default_factory=set)
     """Those of `owing` that are there to be waited for."""
@@ -84,6 +86,8 @@ class Cloud(CourierNode):
     memory: dict[str, Array] = field(default_factory=dict)
     """The defence's record of each vehicle, which follows it from RSU to RSU."""
     factors: dict[str, float] = field(default_factory=dict)
+    spent: set[str] = field(default_factory=set)
+    """Holders whose privacy budget is used up."""
     empty_rounds: int = 0
     world_has_ended: bool = False
 
@@ -121,6 +125,8 @@ class Cloud(CourierNode):
                     self.courier.hasten(rsu)
                 self.rsus[rsu] = status
                 self.quota.hear(rsu, status)
+            case Delivered(_, Spent(holders)):
+                self.spent.update(holders)
             case Received(_, rsu, Gone()):
                 self.rsus.pop(rsu, None)
                 self.quota.count(rsu, 0, 0)
@@ -149,15 +155,28 @@ class Cloud(CourierNode):
     def _in_reach(self) -> int:
         return sum(status.attached for status in self.rsus.values())
 
+    @property
+    def _all_spent(self) -> bool:
+        return len(self.spent) >= self.fleet
+
+    @property
+    def _longest_round(self) -> Seconds:
+        return self.training.deadline
+
+    def _closed_by(self, timed_out: bool) -> ClosedBy | None:
+        if timed_out:
+            return "deadline"
+        return "target" if self.quota.is_met or self._all_spent else None
+
     def _phase_is_over(self, now: Seconds) -> bool:
         match self.phase:
             case "muster":
                 expected = len(self.departures) - bisect.bisect(self.departures, now)
-                return len(self.rsus) == len(self.roster) and self._in_reach() >= expected
+                return len(self.rsus) == len(self.roster) and self._in_reach() + len(self.spent) >= expected
             case "idle":
-                return self._in_reach() > 0
+                return self._in_reach() > 0 or self._all_spent
             case "open":
-                return self.quota.is_met
+                return self._closed_by(timed_out=False) is not None
             case "manifests" | "partials":
                 return not self.awaited
         return False
@@ -167,10 +186,12 @@ class Cloud(CourierNode):
         match self.phase:
             case "muster":
                 self.phase = "idle"
+            case "idle" if self._all_spent:
+                self._end("budget")
             case "idle":
                 self._open()
             case "open":
-                self.closed_by = "deadline" if timed_out else "target"
+                self.closed_by = self._closed_by(timed_out) or self.closed_by
                 self._close()
             case "manifests":
                 self._judge()
@@ -183,21 +204,10 @@ class Cloud(CourierNode):
         if self.phase == "open" and self.quota.arrived:
             self._next_phase(timed_out=True)
         elif self.phase in ("muster", "idle", "open"):
-            self.phase = "ended"
-            self.record(RunEnded("world-ended"))
+            self._end("world-ended")
 
     def _plan(self) -> Plan:
-        training = self.training
-        rate = self.learning_rate * training.decay ** (self.round - 1)
-        return Plan(
-            self.round,
-            training.epochs,
-            training.batch_size,
-            rate,
-            training.momentum,
-            training.weight_decay,
-            training.schedule == "cosine",
-        )
+        return self.steering.plan(self.training, self.round)
 
     def _open(self) -> None:
         wanted = self.training.vehicles_per_round
@@ -205,7 +215,8 @@ class Cloud(CourierNode):
         for rsu, status in self.rsus.items():
             self.quota.hear(rsu, status)
         self.phase = "open"
-        self.do(SetTimer("phase", self.training.deadline))
+        self.steering.begin_round()
+        self.do(SetTimer("phase", self._longest_round))
         for rsu in sorted(self.roster):
             self.courier.withdraw(rsu)
             self.courier.post(BACKHAUL, rsu, Open(self._plan(), self.factors), self.state)
@@ -253,40 +264,44 @@ class Cloud(CourierNode):
         assert self.judgement
         self._work("concluding")
         test = self.round % self.training.evaluate_every == 0 or self.round == self.training.rounds
-        validate = test or self.training.target_accuracy is not None
+        validate = test or bool(
+            self.training.target_accuracy or self.training.target_mae or self.steering.agent
+        )
         self.do(RunJob(Conclude(self.state, self.parcels, self.judgement, validate, test)))
 
     def _end_round(self, job: Conclude, conclusion: Conclusion) -> None:
+        if self._all_spent and not job.judgement.rulings:
+            self._end("budget")  # The round opened just before the last holder said so.
+            return
         for vehicle, ruling in sorted(job.judgement.rulings.items()):
             arrived: Refusal = ("accepted" if ruling.rsu in job.parcels else "rsu-lost"), ""
             fate, detail = ruling.refusal or conclusion.refusals.get(ruling.rsu, arrived)
             weight = ruling.weight if fate == "accepted" else 0.0
             self.record(UpdateSeen(self.round, vehicle, ruling.rsu, fate, weight, detail, ruling.trust))
         self.empty_rounds = 0 if len(job.parcels) > len(conclusion.refusals) else self.empty_rounds + 1
+        conclusion, alarm = self.steering.review(conclusion)
         self.state, self.judgement, self.parcels = conclusion.state, None, {}
         self.do(Persist(MODEL_FILE, conclusion.model_file))
+        plan = self._plan()
         self.record(
-            RoundEnded(
-                self.round,
-                self.closed_by,
-                self._plan().learning_rate,
-                conclusion.accuracy,
-                conclusion.loss,
-                conclusion.validation_accuracy,
-                conclusion.attack_success_rate,
-            )
+            RoundEnded(self.round, self.closed_by, plan.learning_rate, conclusion.scores, plan.level, alarm)
         )
-        ending = self._ending(conclusion.validation_accuracy or 0.0)
-        self.phase = "ended" if ending else "idle"
-        if ending:
-            self.record(RunEnded(ending))
+        self.phase = "idle"
+        if ending := self._ending(conclusion.scores):
+            self._end(ending)
 
-    def _ending(self, accuracy: float) -> Ending | None:
-        training = self.training
-        if training.target_accuracy is not None and accuracy >= training.target_accuracy:
+    def _ending(self, scores: Scores) -> Ending | None:
+        training, accuracy, mae = self.training, scores.validation_accuracy, scores.validation_mae
+        if training.target_accuracy and accuracy is not None and accuracy >= training.target_accuracy:
+            return "target"
+        if training.target_mae and mae is not None and mae <= training.target_mae:
             return "target"
         if self.empty_rounds >= min(training.patience, training.rounds):
             return "stalled"
         if self.round >= training.rounds:
             return "rounds"
         return "world-ended" if self.world_has_ended else None
+
+    def _end(self, ending: Ending) -> None:
+        self.phase = "ended"
+        self.record(RunEnded(ending))

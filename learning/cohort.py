@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
 
 from learning.arrays import Array, Arrays
+from learning.loss import losses
 from learning.records import Records
 from learning.stacked import Pass
 from learning.task import Gate, Lesson, Task, descend
@@ -43,9 +43,9 @@ def train_cohort(
             rows, shares = _padded(batches)
             x, y = records.batch(rows)
             step = Pass(weights, [len(batch) for batch in batches], generators[:vehicles])
-            losses = cross_entropy(form(step, x).flatten(0, 1), y.flatten(), reduction="none")
+            loss = losses(form(step, x).flatten(0, 1), y.flatten()).dot(shares)
             outputs = [output for _, _, output in step.products]
-            gradients = torch.autograd.grad(losses.dot(shares), leaves + outputs, allow_unused=True)
+            gradients = torch.autograd.grad(loss, leaves + outputs, allow_unused=True)
             with torch.no_grad():
                 for name, gradient in zip(by_autograd, gradients, strict=False):
                     if gradient is not None:

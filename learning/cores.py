@@ -34,8 +34,8 @@ def workers(count: int) -> ThreadPoolExecutor:
 
 
 def side_by_side(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
-    if len(items) == 1:
-        return [work(items[0])]
+    if len(items) < 2:
+        return list(map(work, items))
     pool = workers(core_count())
     try:
         return list(pool.map(work, items))

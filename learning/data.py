@@ -1,5 +1,6 @@
-"""Data sets of arrays: the built-in ones, IDX folders and `.npz` files."""
+"""Data sets: the built-in ones, IDX folders and `.npz` files, and the way to the reader of tables."""
 
+import math
 import zipfile
 import zlib
 from pathlib import Path
@@ -10,10 +11,24 @@ from learning.arrays import Array
 from learning.errors import InputError, nearest
 from learning.idx import PARTS, read_idx_folder
 from learning.records import DataSet, Records
-from learning.settings import DATA_SETS
+from learning.settings import DATA_SETS, DataSettings
+from learning.tabular.load import load_table
 
 SAMPLE = Path(__file__).parent / "sample" / "mnist.npz"
 MAX_CLASSES = 100_000
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+def data_for(settings: DataSettings, seed: int, private: bool) -> DataSet:
+    path = Path(settings.source)
+    if settings.source == "traffic-sample" or (path.is_file() and path.suffix.lower() in TABLE_SUFFIXES):
+        return load_table(settings, seed, private)
+    if named := [key for key in ("target", "time", "group", "features") if getattr(settings, key)]:
+        if path.is_file() and not zipfile.is_zipfile(path):
+            return load_table(settings, seed, private)
+        if settings.source in DATA_SETS or path.exists():
+            raise InputError(f"data.{named[0]} names a column, but {settings.source} is not a CSV table.")
+    return load_data(settings.source)
 
 
 def load_data(source: str) -> DataSet:
@@ -39,6 +54,28 @@ def load_data(source: str) -> DataSet:
         Records(_inputs(source, x_test), y[len(x_train) :]),
         outputs=int(y.max()) + 1,
     )
+
+
+def read_inputs(path: Path, shape: tuple[int, ...]) -> Array:
+    """Records to predict for, as a model gets them: from an `.npy`, or an `.npz` with `x` or `x_test`."""
+    try:
+        with path.open("rb") as file:
+            x = np.load(file)
+            if not isinstance(x, np.ndarray):
+                x = x[next(key for key in ("x", "x_test", *x.files[:1] * (len(x.files) == 1)) if key in x)]
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}.") from error
+    except (ValueError, EOFError, StopIteration, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is neither a whole .npy nor an .npz with an array x or x_test.") from error
+    if x.size and x.dtype.kind in "buif":
+        for records in (x, x[None]):
+            if records.ndim > 1 and records[0].size == math.prod(shape):
+                ready = _inputs(str(path), records)
+                if ready.shape[1:] == shape or ready.ndim == 2:
+                    return (
+                        Records(ready, np.zeros(len(ready))).batch(slice(None))[0].numpy().reshape(-1, *shape)
+                    )
+    raise InputError(f"{path} holds {x.dtype}{x.shape}, and the model takes records of shape {shape}.")
 
 
 def _read(source: str) -> dict[str, Array]:

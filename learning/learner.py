@@ -1,6 +1,8 @@
 """Everything that the nodes' jobs compute with, built from a scenario's settings."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -10,15 +12,22 @@ from learning import plugins
 from learning.algorithm import Algorithm
 from learning.arrays import Array, Arrays
 from learning.attacks.adversary import Adversary
-from learning.data import load_data
 from learning.defences.choice import build_defence
 from learning.errors import InputError
 from learning.fedavg import FedAvg
 from learning.models import build_model
-from learning.partition import deal
+from learning.partition import deal, partition_of
+from learning.privacy.choice import build_mechanism
+from learning.privacy.inputs import InputNoise
+from learning.privacy.settings import PrivacySettings
 from learning.rankvote import RankVote
+from learning.records import DataSet
 from learning.settings import AttackSettings, DataSettings, DefenceSettings, ModelSettings, TrainingSettings
+from learning.streams import stream
+from learning.task import Task
 from learning.trainer import Trainer
+
+DEALING = {"source", "alpha", "shards_per_vehicle", "samples_per_vehicle", "target", "time", "group"}
 
 
 class Settings(Protocol):
@@ -30,28 +39,37 @@ class Settings(Protocol):
     training: TrainingSettings
     attack: AttackSettings
     defence: DefenceSettings
+    privacy: PrivacySettings
 
 
 class Learner:
     def __init__(
-        self, settings: Settings, vehicles: Sequence[str], rsus: Sequence[str], why_serial: str | None
+        self,
+        settings: Settings,
+        data: DataSet,
+        holders: Sequence[str],
+        relays: Sequence[str],
+        why_serial: str | None,
+        *,
+        seeded: bool = True,
+        in_tranches: bool = False,
     ) -> None:
-        training, self.data = settings.training, load_data(settings.data.source)
-        held_back, shards = deal(self.data.train.y, len(vehicles), settings.data, settings.seed)
-        if training.target_accuracy is not None and not len(held_back):
-            raise InputError(
-                "training.target_accuracy is judged on validation records: raise data.validation."
-            )
-        self.validation = self.data.train.subset(held_back)
-        self.shards: Mapping[str, Array] = dict(zip(vehicles, shards, strict=True))
+        """`holders` have the data: vehicles, or in the edge service RSUs. `relays` are the other RSUs."""
+        training, self.data = settings.training, data
+        held_back, shards = deal(data, len(holders), settings.data, settings.seed)
+        self.validation = data.train.subset(held_back)
+        self._check_target(training)
+        self.shards: Mapping[str, Array] = dict(zip(holders, shards, strict=True))
         """Rows of `data.train`, before any poisoning."""
-        model = build_model(settings.model.name, self.data.input_shape, self.data.outputs, settings.seed)
+        model = build_model(settings.model.name, data.input_shape, data.outputs, settings.seed)
         with plugins.blamed_on(settings.model.name, "training the model"):
-            self.trainer = Trainer(model, self.data.train, self.shards, settings.seed, why_serial)
+            self.trainer = Trainer(model, data.train, self.shards, settings.seed, why_serial)
         if not self.trainer.anatomy.takes_one_record and min(training.batch_size, max(map(len, shards))) == 1:
             raise InputError(
                 f"{settings.model.name} cannot train on one record at a time, and every batch has one."
             )
+        if not relays:
+            self.trainer.moments = self._arrivals(settings.seed)
         with plugins.blamed_on(training.algorithm, "setting up the algorithm"):
             kind = plugins.find(training.algorithm, {"fedavg": FedAvg, "rank-vote": RankVote})
             self.algorithm: Algorithm = kind(self.trainer, training)
@@ -68,12 +86,60 @@ class Learner:
             )
             evidence = self.defence.evidence(self.initial_state, self.blank_update)
             self.blank_evidence: Arrays = {name: np.asarray(array) for name, array in evidence.items()}
-        self.adversary = Adversary(self.algorithm, settings.attack, rsus)
+        dealing = settings.data.model_dump(include=DEALING), partition_of(data, settings.data), len(held_back)
+        self.privacy = build_mechanism(
+            self.algorithm,
+            settings.privacy,
+            self.validation.subset(slice(settings.data.public)),
+            data.outputs,
+            repr((settings.seed, len(holders), dealing)),
+            seeded=seeded,
+            in_tranches=in_tranches,
+        )
+        self.adversary = Adversary(self.algorithm, settings.attack, relays, self.privacy)
+        self.tap: Callable[[Task, Arrays], None] | None = None
+        """Is shown each update, as its RSU is. The audit listens here."""
+
+    def samples(self, holder: str, until: float = 1.0) -> int:
+        """The record count that a holder gives out. Where a record's presence is secret, it is a stand-in."""
+        if self.privacy and not self.privacy.terms.noises_inputs:
+            return round(self.privacy.setting.records * until)
+        return len(self.trainer.rows(holder, 0, until))
+
+    def local_steps(self, tasks: Sequence[tuple[Task, Sequence[bytes]]]) -> list[Arrays]:
+        """The update for each task, given its holder's noised tranches."""
+        own = [self._on_noised(task, tranches) for task, tranches in tasks]
+        updates = self.adversary.local_steps(own)
+        for task, update in zip(own, updates, strict=True):
+            if self.tap:
+                self.tap(task, update)
+        return updates
 
     def attack_success(self, weights: Arrays) -> float | None:
         return self.adversary.attack.success(
             self.data.test, lambda x: self.trainer.evaluate(weights, x).predicted
         )
+
+    def _on_noised(self, task: Task, tranches: Sequence[bytes]) -> Task:
+        if isinstance(self.privacy, InputNoise):
+            return replace(task, noised=functools.partial(self.privacy.records, tranches))
+        return task
+
+    def _arrivals(self, seed: int) -> dict[str, Array]:
+        """Each record has a moment of its own, so that none moves when another is taken away."""
+        moments = self.data.moments
+        if moments is None:
+            moments = stream(seed, "arrivals").random(len(self.data.train))
+        return {holder: np.clip(moments[shard], 1e-9, 1) for holder, shard in self.shards.items()}
+
+    def _check_target(self, training: TrainingSettings) -> None:
+        right, wrong = "target_accuracy", "target_mae"
+        if not self.data.train.has_classes:
+            right, wrong = wrong, right
+        if getattr(training, wrong):
+            raise InputError(f"training.{wrong} does not fit this data. Set training.{right}.")
+        if getattr(training, right) and not len(self.validation):
+            raise InputError(f"training.{right} is judged on validation records: raise data.validation.")
 
 
 def model_file(weights: Arrays) -> bytes:

@@ -7,6 +7,8 @@ from torch import nn
 
 from learning import plugins
 from learning.errors import InputError
+from learning.features import FEATURES, OrientedGradients
+from learning.forecaster import forecaster
 from learning.streams import stream, torch_seed, torch_seeded
 
 Shape = tuple[int, ...]
@@ -78,6 +80,25 @@ def conv8(input_shape: Shape, outputs: int) -> nn.Module:
     )
 
 
+def oriented_gradients(input_shape: Shape, outputs: int) -> nn.Module:
+    """Fixed features and one linear layer: few weights to put noise on."""
+    _image("oriented-gradients", input_shape, least=8)
+    linear = nn.Linear(FEATURES, outputs)
+    for parameter in linear.parameters():
+        nn.init.zeros_(parameter)
+    return nn.Sequential(OrientedGradients(), linear)
+
+
+BUILT_IN = {
+    "mlp": mlp,
+    "lenet5": lenet5,
+    "conv2": conv2,
+    "conv8": conv8,
+    "oriented-gradients": oriented_gradients,
+    "forecaster": forecaster,
+}
+
+
 def _image(model: str, shape: Shape, least: int) -> Shape:
     if len(shape) != 3 or min(shape[1:]) < least:
         raise InputError(
@@ -100,7 +121,7 @@ def _initialised(*layers: nn.Module) -> nn.Module:
 def build_model(name: str, input_shape: Shape, outputs: int, seed: int = 0) -> nn.Module:
     """The model of that name or `file.py:build`, with initial weights drawn from `seed`."""
     with torch_seeded(torch_seed(stream(seed, "weights"))), plugins.blamed_on(name, "building the model"):
-        build = plugins.find(name, {"mlp": mlp, "lenet5": lenet5, "conv2": conv2, "conv8": conv8})
+        build = plugins.find(name, BUILT_IN)
         model = build(tuple(input_shape), outputs)
         if not isinstance(model, nn.Module):
             raise InputError(f"{name} must return a torch.nn.Module, not {type(model).__name__}.")

@@ -4,21 +4,31 @@ import numpy as np
 
 from learning.arrays import Array
 from learning.errors import InputError
+from learning.records import DataSet
 from learning.settings import DataSettings
 from learning.streams import stream
 
 MAX_DEALT = 200_000_000
 
 
-def deal(labels: Array, vehicles: int, settings: DataSettings, seed: int) -> tuple[Array, list[Array]]:
+def partition_of(data: DataSet, settings: DataSettings) -> str:
+    return settings.partition or ("column" if data.groups else "iid")
+
+
+def deal(data: DataSet, vehicles: int, settings: DataSettings, seed: int) -> tuple[Array, list[Array]]:
     """The cloud's validation rows, and a shard of the other rows for each vehicle. No shard is empty."""
+    labels, partition = data.train.y, partition_of(data, settings)
+    order = stream(seed, "validation").permutation(len(labels)).astype(np.int32)
     held_back = min(1000, len(labels) // 5) if settings.validation is None else settings.validation
-    if held_back >= len(labels):
+    validation = order[:held_back] if data.validation is None else data.validation
+    if not len(rows := order[~np.isin(order, validation)]):
         raise InputError(
             f"data.validation = {held_back} leaves none of the {len(labels)} records to train on."
         )
-    order = stream(seed, "validation").permutation(len(labels)).astype(np.int32)
-    validation, rows = order[:held_back], order[held_back:]
+    if partition == "column":
+        return validation, _by_group(data, rows, vehicles, settings)
+    if partition != "iid" and not data.train.has_classes:
+        raise InputError(f'data.partition = "{partition}" deals by class, and a regression has none.')
     each = settings.samples_per_vehicle
     if each is not None and each > len(rows):
         raise InputError(
@@ -29,15 +39,30 @@ def deal(labels: Array, vehicles: int, settings: DataSettings, seed: int) -> tup
         raise InputError(f"The fleet would hold {total} records; the limit is {MAX_DEALT}. Lower the count.")
 
     rng = stream(seed, "partition")
-    if settings.partition in ("iid", None):
+    if partition == "iid":
         return validation, np.array_split(np.resize(rows, total), vehicles)
-    if settings.partition == "shards":
+    if partition == "shards":
         runs = min(settings.shards_per_vehicle, total // vehicles)
         return validation, _label_runs(rows, labels, total, vehicles, runs, rng)
     classes = [rows[labels[rows] == label] for label in np.unique(labels[rows])]
     if each is None and len(rows) >= vehicles:
         return validation, _split_classes(classes, vehicles, settings.alpha, rng)
     return validation, _mix_classes(classes, vehicles, total // vehicles, settings.alpha, rng)
+
+
+def _by_group(data: DataSet, rows: Array, holders: int, settings: DataSettings) -> list[Array]:
+    """Groups go to the holders in turn."""
+    if not data.groups:
+        raise InputError('data.partition = "column" needs a table, and its column in data.group.')
+    if holders > len(data.groups.names):
+        raise InputError(
+            f"data.group has {len(data.groups.names)} values for {holders} holders. Lower fleet.vehicles "
+            '(or with edge.mode = "train", rsus.count), or set data.partition = "iid".'
+        )
+    owners = data.groups.train[rows] % holders
+    ends = np.bincount(owners, minlength=holders).cumsum()
+    shards = np.split(rows[np.argsort(owners, kind="stable")], ends[:-1])
+    return [shard[: settings.samples_per_vehicle] for shard in shards]
 
 
 def _label_runs(

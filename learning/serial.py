@@ -4,10 +4,10 @@ import copy
 
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from learning.anatomy import weights_of
 from learning.arrays import Arrays
+from learning.loss import losses
 from learning.records import Records
 from learning.task import Gate, Lesson, descend
 
@@ -17,6 +17,13 @@ def with_weights(model: nn.Module, weights: Arrays) -> nn.Module:
     model = copy.deepcopy(model)
     model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     return model
+
+
+@torch.no_grad()
+def outputs_of(model: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """A lone record goes in twice, for models that cannot take one."""
+    outputs: torch.Tensor = model(x) if len(x) > 1 else model(torch.cat([x, x]))[:1]
+    return outputs
 
 
 def train_serial(model: nn.Module, records: Records, lesson: Lesson, gate: Gate | None = None) -> Arrays:
@@ -31,7 +38,7 @@ def train_serial(model: nn.Module, records: Records, lesson: Lesson, gate: Gate 
                 for name, parameter in parameters.items():
                     parameter.data = gate(name, values[name][None])[0]
             x, y = records.batch(rows)
-            loss = cross_entropy(model(x), y)
+            loss = losses(model(x), y).mean()
             gradients = torch.autograd.grad(loss, list(parameters.values()), allow_unused=True)
             for (name, value), gradient in zip(values.items(), gradients, strict=True):
                 if gradient is not None:

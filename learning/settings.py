@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from learning.section import Section, name_or_path, name_or_plugin
 
 DATA_SETS = ("mnist-sample", "mnist", "fashion-mnist", "traffic-sample")
+MODELS = ("mlp", "lenet5", "conv2", "conv8", "oriented-gradients", "forecaster")
 
 
 class DataSettings(Section, title="data"):
@@ -64,8 +65,8 @@ class DataSettings(Section, title="data"):
 
 
 class ModelSettings(Section, title="model"):
-    name: Annotated[str, name_or_plugin("mlp", "lenet5", "conv2", "conv8")] = Field(
-        default="lenet5", description="`mlp`, `lenet5`, `conv2`, `conv8` or `file.py:build`."
+    name: Annotated[str, name_or_plugin(*MODELS)] = Field(
+        default="lenet5", description="A [built-in model](plugins.md#a-model), or `file.py:build`."
     )
 
 
@@ -91,7 +92,7 @@ class TrainingSettings(Section, title="training"):
         default=None,
         gt=0,
         le=1e9,
-        description="The learning rate of round 1. Unset, 0.05, or 1 for `rank-vote`.",
+        description="The learning rate of round 1. Unset, 0.05, 1 for `rank-vote`, or fitted to the noise.",
     )
     decay: float = Field(
         default=1.0, gt=0, le=1, description="Multiplies the learning rate after each round."
@@ -121,6 +122,9 @@ class TrainingSettings(Section, title="training"):
         le=1,
         description="Stop once accuracy on the validation records reaches this (0 to 1).",
     )
+    target_mae: float | None = Field(
+        default=None, gt=0, description="For regression: stop once the validation error is down to this."
+    )
     patience: int = Field(
         default=10, ge=1, description="Give up after this many rounds in a row without an accepted update."
     )
@@ -141,6 +145,7 @@ ATTACKS = (
     "sign-flip",
     "little-is-enough",
     "backdoor",
+    "noise-hiding",
     "left-out",
 )
 DEFENCES = (
@@ -164,7 +169,9 @@ class AttackSettings(Section, title="attack"):
     share: float = Field(
         default=0.0, ge=0, le=1, description="The share of vehicles, or of RSUs, that attack."
     )
-    tier: Literal["vehicle", "rsu"] = Field(default="vehicle", description="Who attacks: `vehicle` or `rsu`.")
+    tier: Literal["vehicle", "rsu", "path"] = Field(
+        default="vehicle", description="Who attacks: `vehicle`, `rsu`, or for `noise-hiding`, the `path`."
+    )
     source: int = Field(default=7, ge=0, description="The class that `label-flip` mislabels.")
     target: int = Field(default=1, ge=0, description="The label that `label-flip` and `backdoor` give.")
     last_layer: Literal["forged", "honest"] = Field(

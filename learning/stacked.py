@@ -21,9 +21,12 @@ class Pass:
     weights: dict[str, Tensor]
     rows: list[int]
     """Each vehicle's real batch length. Shorter batches are padded."""
-    generators: list[torch.Generator]
+    generators: list[torch.Generator] | None
+    """Without them, there is no dropout."""
     products: list[tuple[str, Tensor, Tensor]] = field(default_factory=list)
     """Name, input and output of each linear layer that trains."""
+    convolutions: list[tuple[str, Tensor, Tensor]] = field(default_factory=list)
+    """The same of each convolution."""
 
     @property
     def vehicles(self) -> int:
@@ -63,11 +66,16 @@ def convolution(step: Pass, x: Tensor, name: str, layer: nn.Conv2d) -> Tensor:
         layer.groups * step.vehicles,
     )
     # With one channel in all, PyTorch cannot see the layout, and would go on in the slower one.
-    return y.contiguous(memory_format=torch.channels_last)
+    y = y.contiguous(memory_format=torch.channels_last)
+    if layer.weight.requires_grad:
+        step.convolutions.append((f"{name}.weight", x, y.requires_grad_()))
+    return y
 
 
 def dropout(step: Pass, x: Tensor, shape: tuple[int, ...], p: float) -> Tensor:
     """Each vehicle draws, in one record's `shape`, the mask that it would draw training alone."""
+    if step.generators is None:
+        return x
     mask = torch.zeros(step.vehicles, max(step.rows), *shape)
     for own, rows, generator in zip(mask, step.rows, step.generators, strict=True):
         own[:rows].bernoulli_(1 - p, generator=generator)

@@ -33,7 +33,7 @@ class Table:
 
     def column(self, name: str) -> str:
         """The table's own spelling of a column's name."""
-        return _heading(self.path, list(self.cells), name)
+        return _heading(self.path, list(self.cells.columns), name)
 
     def gaps(self, column: str) -> Array:
         """Which rows have no value there."""
@@ -71,7 +71,7 @@ class Table:
         return values.reindex(codes).to_numpy(float).reshape(-1, len(columns))
 
     def error(self, line: int, column: str, problem: str) -> InputError:
-        return InputError(f'{self.path}, line {line}: {column} "{self.cells.at[line, column]}" {problem}.')
+        return InputError(f'{self.path}, line {line}: {column} "{self.cells.at[line, column]!s}" {problem}.')
 
 
 def _read(text: "pd.Series[str]", decimal: str, group: str) -> "pd.Series[float]":

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import torch
 
 from learning.arrays import Array, Arrays
+from learning.records import Records
 
 Gate: TypeAlias = Callable[[str, torch.Tensor], torch.Tensor]
 """From a parameter's name and its trained values, stacked by vehicle, to the weights of the forward pass.
@@ -30,6 +31,14 @@ class Task:
     cosine: bool = False
     factor: float = 1.0
     """What the defence asks this vehicle to multiply its scores by."""
+    level: float | None = None
+    """The epsilon that the cloud asks this round's noise to be set for."""
+    number: int = 0
+    """Tells apart a holder's lessons of one round, and keys its privacy noise."""
+    until: float = 1.0
+    """Only the records that have arrived by this moment, from 0 to 1, are there to learn from."""
+    noised: Callable[[], Records] | None = None
+    """With input noise: what to train on in place of the holder's own records."""
 
     def rate(self, epoch: int) -> float:
         return self.learning_rate * ((1 + math.cos(math.pi * epoch / self.epochs)) / 2 if self.cosine else 1)

@@ -3,19 +3,19 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from learning.anatomy import examine, weights_of
 from learning.arrays import Array, Arrays
 from learning.cohort import train_cohort
 from learning.cores import side_by_side
-from learning.records import Records
-from learning.serial import train_serial, with_weights
+from learning.features import encoded, split
+from learning.records import Records, joined
+from learning.score import Score
+from learning.serial import outputs_of, train_serial, with_weights
 from learning.streams import stream, torch_seed, torch_seeded
 from learning.task import Gate, Lesson, Task
 from learning.tracing import CohortForm, Unbatchable
@@ -24,17 +24,6 @@ from learning.tracing import CohortForm, Unbatchable
 COHORT_BYTES = 10 * 2**20
 LARGEST_COHORT = 10
 EVALUATION_BYTES = 8 * 2**20
-
-
-@dataclass(frozen=True)
-class Score:
-    accuracy: float
-    loss: float
-    probabilities: Array
-
-    @property
-    def predicted(self) -> Array:
-        return np.asarray(self.probabilities.argmax(axis=1))
 
 
 class Trainer:
@@ -47,12 +36,22 @@ class Trainer:
         why_serial: str | None,
     ) -> None:
         self.model, self.records, self.shards, self.seed = model, records, shards, seed
-        self.anatomy = examine(model, records.x.shape[1:])
+        self.front, self.body = split(model)
+        """The model's fixed features, if it has any, and the part that trains."""
+        self._examples = self.encoded(records.subset(np.arange(7) % len(records)))
+        self.body_shape = self._examples.x.shape[1:]
+        self.anatomy = examine(self.body, self.body_shape)
+        self.moments: Mapping[str, Array] = {}
+        """When each record of a shard arrives, above 0 and up to 1. By default, evenly in its order."""
+        self.draws = ""
+        """Set, it gives other batches and other noise from the same seed."""
+        self.private_steps: Callable[[Task, Gate | None], Arrays] | None = None
+        """Where a privacy mechanism sets it, it takes the place of SGD."""
         self.why_serial = why_serial
         """Why vehicles train one at a time: the caller's reason, or else the model's."""
         self._form: CohortForm | None = None
         trial = self._trial()
-        expected = [self._train_alone(lesson) for lesson in trial]
+        expected = [self._train_alone(self._examples, lesson) for lesson in trial]
         if why_serial is None:
             try:
                 self._form = self._proven_form(trial, expected)
@@ -62,6 +61,21 @@ class Trainer:
     @property
     def engine(self) -> str:
         return "cohort" if self._form else "serial"
+
+    def encoded(self, records: Records) -> Records:
+        return encoded(self.front, records)
+
+    def arrivals(self, holder: str) -> Array:
+        count = len(self.shards[holder])
+        return self.moments.get(holder, np.arange(1, count + 1) / max(count, 1))
+
+    def rows(self, holder: str, after: float = 0.0, until: float = 1.0) -> Array:
+        """Those of its shard that arrive between two moments."""
+        shard = self.shards[holder]
+        if (after, until) == (0, 1):
+            return shard
+        moments = self.arrivals(holder)
+        return np.asarray(shard[(moments > after) & (moments <= until)])
 
     def freeze(self, biases: Sequence[str]) -> None:
         """For an algorithm's set-up: these biases are never trained."""
@@ -76,15 +90,25 @@ class Trainer:
         """Each task's weights after SGD on its vehicle's shard, passed through `finish` while still warm."""
 
         def run(cohort: list[int]) -> list[Arrays]:
-            lessons = [self._lesson(tasks[place]) for place in cohort]
-            if self._form:
-                return list(map(finish, train_cohort(self._form, self.records, lessons, gate)))
-            return [finish(self._train_alone(lesson, gate)) for lesson in lessons]
+            own = [tasks[place] for place in cohort]
+            if self.private_steps:
+                return [finish(self.private_steps(task, gate)) for task in own]
+            records, shards = self._material(own)
+            lessons = [self._lesson(task, shard) for task, shard in zip(own, shards, strict=True)]
+            if not self._form:
+                return [finish(self._train_alone(records, lesson, gate)) for lesson in lessons]
+            order = sorted(range(len(own)), key=lambda place: -len(shards[place]))
+            trained = train_cohort(self._form, records, [lessons[place] for place in order], gate)
+            return [finish(trained[order.index(place)]) for place in range(len(own))]
 
         cohorts = self.cohorts(tasks)
         results = itertools.chain(*side_by_side(run, cohorts))
         trained = dict(zip(itertools.chain(*cohorts), results, strict=True))
         return [trained[place] for place in range(len(tasks))]
+
+    def train_on(self, public: Records, task: Task) -> Arrays:
+        """Plain SGD on records that are no holder's."""
+        return self._train_alone(self.encoded(public), self._lesson(task, np.arange(len(public))))
 
     def cohorts(self, tasks: Sequence[Task]) -> list[list[int]]:
         """Who trains with whom, as places in `tasks`. Neither their order nor the machine changes it."""
@@ -106,7 +130,7 @@ class Trainer:
         order = sorted(
             range(len(tasks)), key=lambda p: (settings(p), -size(p), tasks[p].vehicle, tasks[p].round)
         )
-        if not self._form:
+        if not self._form or self.private_steps:
             return [[place] for place in order]
         cohorts = []
         for _, group in itertools.groupby(order, settings):
@@ -120,30 +144,34 @@ class Trainer:
         return cohorts
 
     def evaluate(self, weights: Arrays, records: Records) -> Score:
-        model = with_weights(self.model, weights).eval()
+        return Score(records, self.outputs(weights, self.encoded(records)))
+
+    def outputs(self, weights: Arrays, inputs: Records) -> Array:
+        """For records that have passed any fixed features."""
+        model = with_weights(self.body, weights).eval()
         if all(type(layer).__module__.startswith("torch.nn.") for layer in model.modules()):
             # Faster, and safe here: only a hand-written forward could `view` what is no longer contiguous.
             for parameter in (p for p in model.parameters() if p.ndim == 4):
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
-        size = max(EVALUATION_BYTES // (4 * self.anatomy.activations + 1), 16)
+        size = max(EVALUATION_BYTES // (4 * (self.anatomy.activations + inputs.x[0].size)), 16)
 
-        @torch.no_grad()
-        def measure(start: int) -> tuple[Array, float]:
-            x, y = records.batch(slice(start, start + size))
-            # A lone record goes in twice, for models that cannot take one.
-            scores = model(x) if len(x) > 1 else model(torch.cat([x, x]))[:1]
-            return scores.softmax(1).numpy(), float(cross_entropy(scores, y, reduction="sum"))
+        def measure(start: int) -> Array:
+            return outputs_of(model, inputs.batch(slice(start, start + size))[0]).numpy()
 
-        parts, losses = zip(*side_by_side(measure, range(0, len(records), size)), strict=True)
-        probabilities = np.concatenate(parts)
-        return Score(
-            float(np.mean(probabilities.argmax(axis=1) == records.y)),
-            sum(losses) / len(records),
-            probabilities,
+        return np.concatenate(side_by_side(measure, range(0, len(inputs), size)))
+
+    def _material(self, tasks: Sequence[Task]) -> tuple[Records, list[Array]]:
+        """What a cohort learns from, and each task's rows of it."""
+        if not any(task.noised for task in tasks):
+            return self.encoded(self.records), [self.rows(task.vehicle, 0, task.until) for task in tasks]
+        parts = [task.noised() for task in tasks if task.noised]
+        ends = np.cumsum([len(part) for part in parts])
+        return joined(parts), np.split(np.arange(ends[-1]), ends[:-1])
+
+    def _lesson(self, task: Task, shard: Array) -> Lesson:
+        rng = stream(
+            self.seed, f"{self.draws}batches", task.vehicle, task.round, *[task.number] * bool(task.number)
         )
-
-    def _lesson(self, task: Task) -> Lesson:
-        rng, shard = stream(self.seed, "batches", task.vehicle, task.round), self.shards[task.vehicle]
         end = len(shard)
         if not self.anatomy.takes_one_record and end % task.batch_size == 1:
             end -= 1
@@ -153,23 +181,23 @@ class Trainer:
         ]
         return Lesson(task, epochs, torch_seed(rng))
 
-    def _train_alone(self, lesson: Lesson, gate: Gate | None = None) -> Arrays:
+    def _train_alone(self, records: Records, lesson: Lesson, gate: Gate | None = None) -> Arrays:
         if not self.anatomy.draws_randomly:
-            return train_serial(self.model, self.records, lesson, gate)
+            return train_serial(self.body, records, lesson, gate)
         with torch_seeded(lesson.seed):
-            return train_serial(self.model, self.records, lesson, gate)
+            return train_serial(self.body, records, lesson, gate)
 
     def _trial(self) -> list[Lesson]:
         """Two short, unequal lessons, which bring out a model's faults before a run starts."""
         task = Task("trial", 0, weights_of(self.model), 1, 3, learning_rate=0.01, momentum=0.0)
-        rows = np.arange(7) % len(self.records)
+        rows = np.arange(len(self._examples))
         return [Lesson(task, [[rows[:3], rows[3:5]]], seed=1), Lesson(task, [[rows[5:]]], seed=2)]
 
     def _proven_form(self, trial: list[Lesson], expected: list[Arrays]) -> CohortForm:
         """The cohort form, if it learns what the model does. A trace can miss hooks and side effects."""
-        form = CohortForm(self.model, self.records.x.shape[1:])
+        form = CohortForm(self.body, self.body_shape)
         try:
-            results = train_cohort(form, self.records, trial)
+            results = train_cohort(form, self._examples, trial)
         except (RuntimeError, TypeError, KeyError) as error:
             raise Unbatchable(f"its cohort form fails ({error})") from error
         for lesson, alone, together in zip(trial, expected, results, strict=True):

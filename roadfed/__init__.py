@@ -20,9 +20,12 @@ if TYPE_CHECKING:
     from learning.models import build_model
     from learning.records import Records
     from learning.task import Task
+    from roadfed.auditing import audit
     from roadfed.checking import check
+    from roadfed.predicting import predict
     from roadfed.result import Result
     from roadfed.running import run
+    from roadfed.tuning import tune
     from scenarios.journal import Round
     from scenarios.schema import Scenario
 
@@ -39,9 +42,12 @@ __all__ = [
     "Scenario",
     "Task",
     "Verdict",
+    "audit",
     "build_model",
     "check",
+    "predict",
     "run",
+    "tune",
 ]
 
 # Imported on first use: PyTorch takes seconds to load, and `roadfed --help` needs none of it.
@@ -61,6 +67,9 @@ _HOMES = {
     "build_model": "learning.models",
     "check": "roadfed.checking",
     "run": "roadfed.running",
+    "audit": "roadfed.auditing",
+    "predict": "roadfed.predicting",
+    "tune": "roadfed.tuning",
 }
 
 

@@ -17,7 +17,7 @@ def check(scenario: Scenario) -> dict[str, Any]:
         cast = Cast(scenario)
     world, learner, training = cast.world, cast.learner, scenario.training
     tracks, contacts = world.tracks, world.contacts
-    samples = int(np.median([len(shard) for shard in learner.trainer.shards.values()]))
+    samples = int(np.median(list(map(learner.samples, learner.shards))))
     computing = cast.training_seconds(samples, training.epochs, training.batch_size)
     airtime = (cast.initial_state.size + cast.update_bytes) / world.radio.typical_rate
     # How many share an RSU's channel if a round's vehicles are spread evenly over the RSUs.

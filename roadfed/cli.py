@@ -69,10 +69,90 @@ def check(source: Source, overrides: Overrides = None, as_json: AsJson = False) 
 
 
 @app.command()
+def tune(
+    source: Source,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The new policy file, for privacy.policy.")],
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train the budget agent against a simulated attacker."""
+    scenario, page = _load(source, overrides), out.with_name(f"{out.name}.html")
+    _require_new(out, page)
+    from roadfed import display, report, tuning
+
+    with display.counting("episode", scenario.tune.episodes) as advance:
+        policy = tuning.tune(scenario, lambda _, reward: advance(f"reward {reward:.2f}"))
+    _write_new(out, policy.model_dump_json().encode())
+    _write_new(page, report.render_policy(policy).encode())
+    tenth = len(policy.rewards) // 10
+    first, last = (sum(part) / tenth for part in (policy.rewards[:tenth], policy.rewards[-tenth:]))
+    figures = {"policy": str(out), "levels": policy.levels, "first_reward": first, "last_reward": last}
+    text = (
+        f"Reward   {first:.2f} in the first tenth of the episodes, and {last:.2f} in the last\n"
+        f"Policy   {out}, with {page.name}. Use it with --set privacy.policy={out}"
+    )
+    typer.echo(json.dumps(figures, indent=2) if as_json else text)
+
+
+@app.command()
+def audit(
+    source: Source,
+    overrides: Overrides = None,
+    shadows: Annotated[int, typer.Option(help="Shadow models for the attacker to train.")] = 4,
+    canaries: Annotated[int, typer.Option(help="Made-up records to plant.")] = 1000,
+    as_json: AsJson = False,
+) -> None:
+    """Attack the scenario's result by membership inference, and bound its epsilon from below."""
+    scenario = _load(source, overrides)
+    from roadfed import auditing, display
+
+    with display.counting("run", shadows + 2) as advance:
+        figures = auditing.audit(scenario, shadows, canaries, lambda: advance(""))
+    typer.echo(json.dumps(figures, indent=2) if as_json else auditing.describe(figures))
+    if figures["contradicts_epsilon"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+def predict(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    inputs: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="A table like the run's, an .npy or an .npz.")
+    ],
+    rsu: Annotated[
+        str | None, typer.Option(metavar="ID", help="Ask this RSU of the live run in DIR.")
+    ] = None,
+    broker: Annotated[
+        str | None, typer.Option(metavar="URL", help="The run's --broker, if it had one.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print predictions as CSV, from a run's model or from a live RSU."""
+    from roadfed import predicting
+    from roadfed.folder import csv_of
+
+    table = predicting.predict(folder, inputs, rsu, broker)
+    text = table.to_json(orient="records", date_format="iso", indent=2) + "\n" if as_json else csv_of(table)
+    typer.echo(text, nl=False)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Run folders.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The new page.")] = Path("report.html"),
+) -> None:
+    """Compare runs on one offline page: accuracy against epsilon, for each mechanism and for none."""
+    from roadfed.report import render_comparison
+
+    _write_new(out, render_comparison(folders).encode())
+    typer.echo(f"Wrote {out}.")
+
+
+@app.command()
 def scenarios(as_json: AsJson = False) -> None:
     """List the built-in scenarios."""
     about = {name: catalogue.describe(path) for name, path in catalogue.built_in().items()}
-    typer.echo(json.dumps(about, indent=2) if as_json else "\n".join(f"{n:12} {a}" for n, a in about.items()))
+    typer.echo(json.dumps(about, indent=2) if as_json else "\n".join(f"{n:17} {a}" for n, a in about.items()))
 
 
 @app.command()
@@ -84,12 +164,24 @@ def init(
     built_in, path = catalogue.built_in(), out or Path(f"{name}.toml")
     if name not in built_in:
         raise InputError(f"{name} is not a built-in scenario. {nearest(name, built_in)}")
+    _write_new(path, built_in[name].read_bytes())
+    typer.echo(f"Wrote {path}. Edit it, then: roadfed run {path}")
+
+
+def _require_new(*paths: Path) -> None:
+    """Before long work, so that none is lost to a file that cannot be written."""
+    for path in paths:
+        _write_new(path, b"")
+        path.unlink()
+
+
+def _write_new(path: Path, data: bytes) -> None:
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
-            file.write(built_in[name].read_bytes())
+            file.write(data)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Name another file with --out.") from error
-    typer.echo(f"Wrote {path}. Edit it, then: roadfed run {path}")
 
 
 def _load(source: str, overrides: list[str] | None) -> "Scenario":

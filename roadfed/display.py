@@ -1,13 +1,14 @@
 """What a run shows in the terminal."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TextIO
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from roadfed.result import Result, why_lost
+from roadfed.result import RIVALS, Result, why_lost
 from scenarios.journal import Round
 
 
@@ -28,34 +29,88 @@ def progress(rounds: int, stream: TextIO) -> Iterator[Callable[[Round], None]]:
             task = bar.add_task("", total=rounds, accuracy="", time="starting")
 
             def advance(done: Round) -> None:
-                if done.accuracy is not None:
-                    bar.update(task, accuracy=f"accuracy {done.accuracy:.1%}  ")
+                if done.loss is not None:
+                    bar.update(task, accuracy=f"{_score(done)}  ")
                 bar.update(task, completed=done.round, time=f"simulated {done.simulated_seconds:.1f} s")
 
             yield advance
 
 
+@contextmanager
+def counting(noun: str, total: int) -> Iterator[Callable[[str], None]]:
+    """Progress on standard error: a bar on a terminal, and about ten lines elsewhere."""
+    columns = TextColumn(f"{noun} {{task.completed}}/{total}"), BarColumn(), TextColumn("{task.description}")
+    console = Console(file=sys.stderr)
+    bar = Progress(
+        *columns, TimeElapsedColumn(), console=console, transient=True, disable=not console.is_terminal
+    )
+    with redirect_stdout(sys.stderr), bar:
+        task = bar.add_task("", total=total)
+
+        def advance(note: str) -> None:
+            bar.update(task, advance=1, description=note)
+            if bar.disable and (done := int(bar.tasks[0].completed)) % max(total // 10, 1) == 0:
+                print(f"{noun} {done}/{total}  {note}".rstrip(), file=sys.stderr, flush=True)
+
+        yield advance
+
+
 def _line(done: Round, rounds: int) -> str:
-    accuracy = "" if done.accuracy is None else f"  accuracy {done.accuracy:.2%}"
+    accuracy = "" if done.loss is None else f"  {_score(done)}"
     time = f"simulated {done.simulated_seconds:.1f} s"
-    return f"round {done.round}/{rounds}{accuracy}  updates {done.updates}  {time}"
+    return f"round {done.round}/{rounds}{accuracy}  updates {done.updates}  {time}{'  ALARM' * done.alarm}"
+
+
+def _score(done: Round) -> str:
+    return f"error {done.mae:.4g}" if done.accuracy is None else f"accuracy {done.accuracy:.2%}"
 
 
 def closing_lines(result: Result) -> str:
     summary = result.summary
-    accuracy = "not measured" if summary["accuracy"] is None else f"{summary['accuracy']:.2%}"
-    if summary["attack_success_rate"] is not None:
-        accuracy += f", attack success {summary['attack_success_rate']:.2%}"
     if summary["engine"] == "cohort":
         training = f"in cohorts of {summary['mean_cohort'] or 0:.1f} vehicles on average"
     else:
-        training = f"one vehicle at a time ({summary['engine_note']})"
+        training = f"one at a time ({summary['engine_note']})"
     lost = f"{summary['updates_lost']} lost{why_lost(summary)}"
     lines = [
-        f"Accuracy  {accuracy}",
+        _quality(summary),
+        *_privacy(summary),
         f"Time      {summary['simulated_seconds']:.1f} s simulated, {summary['wall_seconds']:.1f} s wall",
         f"Updates   {summary['updates_accepted']} accepted, {lost}",
         f"Trained   {training}",
-        f"Results   {result.folder}, with report.html",
     ]
+    if len(result.predictions):
+        wait = 1000 * result.predictions["seconds"].median()
+        lines.append(f"Answered  {len(result.predictions)} requests, in {wait:.1f} ms (median)")
+    lines.append(f"Results   {result.folder}, with report.html")
     return "\n".join(lines if result.failed else [summary["message"], *lines])
+
+
+def _quality(summary: dict[str, Any]) -> str:
+    if summary["mae"] is not None:
+        errors = summary["errors"] or {}
+        rivals = [f"{name} {errors[key]:.4g}" for key, name in RIVALS.items() if errors.get(key) is not None]
+        line = f"Error     {summary['mae']:.4g} (mean absolute)"
+        if rivals:
+            line += f". On the {errors['records']} records that all can forecast: {', '.join(rivals)}"
+        return line
+    line = "Accuracy  " + ("not measured" if summary["accuracy"] is None else f"{summary['accuracy']:.2%}")
+    if summary["attack_success_rate"] is not None:
+        line += f", attack success {summary['attack_success_rate']:.2%}"
+    if summary["public_accuracy"] is not None:
+        line += f"; the public records alone reach {summary['public_accuracy']:.2%}"
+    return line
+
+
+def _privacy(summary: dict[str, Any]) -> list[str]:
+    if summary["epsilon"] is None:
+        return []
+    line = f"Privacy   epsilon {summary['epsilon']:.3g} and delta {summary['delta']:g} for each record"
+    if summary["noise"] == "seeded":
+        line += ", against whoever does not know the seed"
+    if summary["alarms"] is None:
+        return [line]
+    return [
+        line,
+        f"Agent     its levels come to epsilon {summary['epsilon_realised']:.3g}; {summary['alarms']} alarms",
+    ]

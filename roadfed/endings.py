@@ -16,15 +16,28 @@ ADVICE = {
 }
 
 
+DROWNED = (
+    " The noise leaves the model no better than chance. Raise privacy.epsilon, use more records, "
+    'or use "gaussian" with a small model such as "oriented-gradients".'
+)
+
+
 def explain(journal: Journal, training: TrainingSettings) -> str:
     assert journal.ended
     done = f"{len(journal.rounds)} of {training.rounds} rounds"
     match journal.ended.ending:
         case "rounds":
-            missed = " The target accuracy was not reached." if training.target_accuracy else ""
+            missed = " The target was not reached." if training.target_accuracy or training.target_mae else ""
             return f"Finished {done}.{missed}{_if_fruitless(journal)}"
         case "target":
-            return f"Reached {training.target_accuracy:.2%} on the validation records after {done}."
+            mae = training.target_mae
+            target = f"an error of {mae:g}" if mae else f"{training.target_accuracy:.2%}"
+            return f"Reached {target} on the validation records after {done}."
+        case "budget":
+            return (
+                f"Stopped after {done}: every holder has spent its privacy budget. "
+                "To spread it over more rounds, raise privacy.participations."
+            )
         case "world-ended":
             return (
                 f"Stopped after {done}: the world ended at {journal.seconds:.0f} s. "

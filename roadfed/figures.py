@@ -1,6 +1,7 @@
 """The report's plots, as Plotly's plain data."""
 
 import html
+import math
 from typing import Any
 
 import numpy as np
@@ -19,43 +20,45 @@ LEGEND = {"orientation": "h", "y": 1.12}
 Figure = dict[str, Any]
 
 
-def _axis(title: str, **more: Any) -> Figure:
+def axis(title: str, **more: Any) -> Figure:
     return {"title": {"text": title}, **more}
 
 
-def _share_axis(title: str) -> Figure:
-    return _axis(title, tickformat=".0%", range=[0, 1.02])
+def share_axis(title: str) -> Figure:
+    return axis(title, tickformat=".0%", range=[0, 1.02])
 
 
-def _values(column: "pd.Series[Any]") -> list[Any]:
-    return [None if pd.isna(value) else value for value in column.tolist()]
+def values(column: "pd.Series[Any]") -> list[Any]:
+    return [value if math.isfinite(value) else None for value in column.tolist()]
 
 
-def _text(name: str) -> str:
+def text(name: str) -> str:
     """Plotly reads its labels as markup."""
     return html.escape(name, quote=False)
 
 
 def learning_curve(result: Result, column: str, title: str) -> Figure:
-    rounds = result.rounds.dropna(subset="accuracy")
+    rounds = result.rounds.dropna(subset="loss")
+    has_classes = bool(len(result.classes))
     curves = [
         {
             "x": rounds[column].tolist(),
-            "y": _values(rounds[measure]),
+            "y": values(rounds[measure]),
             "name": name,
             "mode": "lines+markers" if len(rounds) <= 50 else "lines",
             "line": {"color": colour},
-            "hovertemplate": "%{x:,.4~r}: %{y:.2%}<extra></extra>",
+            "hovertemplate": f"%{{x:,.4~r}}: %{{y:{'.2%' if has_classes else '.4~r'}}}<extra></extra>",
         }
         for measure, name, colour in (
             ("accuracy", "Accuracy", BLUE),
+            ("mae", "Mean absolute error", BLUE),
             ("attack_success_rate", "Attack success", ORANGE),
         )
         if rounds[measure].notna().any()
     ]
     layout = {
-        "xaxis": _axis(title, rangemode="tozero"),
-        "yaxis": _share_axis("On the test records"),
+        "xaxis": axis(title, rangemode="tozero"),
+        "yaxis": (share_axis if has_classes else axis)("On the test records"),
         "legend": LEGEND,
     }
     return {"data": curves, "layout": layout | {"showlegend": True}}
@@ -66,7 +69,7 @@ def class_scores(result: Result) -> Figure:
     marks = [
         {
             "x": classes["class"].tolist(),
-            "y": _values(classes[measure]),
+            "y": values(classes[measure]),
             "name": name,
             "type": "bar",
             "marker": {"color": colour},
@@ -79,8 +82,8 @@ def class_scores(result: Result) -> Figure:
         )
     ]
     layout = {
-        "xaxis": _axis("Class", type="category"),
-        "yaxis": _share_axis("On the test records"),
+        "xaxis": axis("Class", type="category"),
+        "yaxis": share_axis("On the test records"),
         "legend": LEGEND,
     }
     return {"data": marks, "layout": layout}
@@ -105,8 +108,8 @@ def confusion(result: Result) -> Figure:
         "hovertemplate": "%{z:.1%} of class %{y} taken for %{x}<extra></extra>",
     }
     layout = {
-        "xaxis": _axis("Predicted", type="category"),
-        "yaxis": _axis("Actual", type="category", autorange="reversed"),
+        "xaxis": axis("Predicted", type="category"),
+        "yaxis": axis("Actual", type="category", autorange="reversed"),
     }
     return {"data": [cells], "layout": layout}
 
@@ -119,8 +122,8 @@ def spread(result: Result) -> Figure:
         "marker": {"color": BLUE},
     }
     layout = {
-        "xaxis": _axis("Accuracy in the vehicle's own mix of classes", tickformat=".1%"),
-        "yaxis": _axis("Vehicles"),
+        "xaxis": axis("Accuracy in the vehicle's own mix of classes", tickformat=".1%"),
+        "yaxis": axis("Vehicles"),
     }
     return {"data": [bars], "layout": layout}
 
@@ -135,11 +138,18 @@ def trust(result: Result) -> Figure:
         points: list[tuple[Any, ...]] = []
         for vehicle, own in side[side["vehicle"].isin(some)].groupby("vehicle"):
             points += [
-                (r, round(t, 3), _text(str(vehicle))) for r, t in zip(own["round"], own["trust"], strict=True)
+                (r, round(t, 3), text(str(vehicle))) for r, t in zip(own["round"], own["trust"], strict=True)
             ]
             points.append((None, None, None))
-        x, y, text = zip(*points, strict=True)
-        each = {"x": x, "y": y, "text": text, "mode": "lines+markers", "opacity": 0.25, "marker": {"size": 4}}
+        x, y, names = zip(*points, strict=True)
+        each = {
+            "x": x,
+            "y": y,
+            "text": names,
+            "mode": "lines+markers",
+            "opacity": 0.25,
+            "marker": {"size": 4},
+        }
         mean = side.groupby("round")["trust"].mean()
         lines += [
             {
@@ -157,8 +167,8 @@ def trust(result: Result) -> Figure:
             },
         ]
     layout = {
-        "xaxis": _axis("Round"),
-        "yaxis": _axis("Trust", range=[-0.03, 1.03]),
+        "xaxis": axis("Round"),
+        "yaxis": axis("Trust", range=[-0.03, 1.03]),
         "legend": LEGEND,
         "showlegend": True,
     }
@@ -168,7 +178,7 @@ def trust(result: Result) -> Figure:
 def road_map(result: Result, world: World, moment: float) -> Figure:
     sites, reach, updates = world.sites, world.radio.range, result.updates
     accepted = updates.loc[updates["fate"] == "accepted", "rsu"].value_counts()
-    labels = [f"{_text(name)}: {accepted.get(name, 0)} updates accepted" for name in sites.names]
+    labels = [f"{text(name)}: {accepted.get(name, 0)} updates accepted" for name in sites.names]
     data = [
         {
             **_points(_routes(world.tracks)),

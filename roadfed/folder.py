@@ -5,13 +5,15 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from learning.errors import InputError
-from roadfed.result import TABLES, Result
+from roadfed.result import EXTRA_TABLES, FORMAT_VERSION, TABLES, Result
 from scenarios.schema import Scenario
 
+RECIPE_FILE = "table.json"
 # A cell that starts so is a formula to a spreadsheet, unless it is just a number.
 FORMULA = r"^(?![+-]?\d+(?:\.\d+)?$)(?=[=+\-@\t\r])"
 
@@ -37,21 +39,47 @@ class RunFolder:
             raise InputError(f"Cannot write the run folder {self.path}: {error.strerror}.") from error
 
     def write(self, name: str, data: bytes) -> None:
-        """Whole or not at all, and on the disk before it returns."""
-        draft = self.path / f".{name}.part"
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / name)
+        write_durably(self.path / name, data)
 
     def complete(self, result: Result, files: Mapping[str, bytes], report: str) -> None:
         for name, data in files.items():
-            self.write(name, data)
-        for name in TABLES:
-            self.write(f"{name}.csv", _csv(getattr(result, name)))
+            if not (self.path / name).exists():
+                self.write(name, data)
+        for name in TABLES + tuple(name for name in EXTRA_TABLES if len(getattr(result, name))):
+            self.write(f"{name}.csv", csv_of(getattr(result, name)))
         self.write("summary.json", json.dumps(result.summary, indent=2, allow_nan=False).encode() + b"\n")
         self.write("report.html", report.encode())
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    try:
+        summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
+        version = summary["format_version"]
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise InputError(
+            f"{folder} is not the folder of a finished run: it has no whole summary.json."
+        ) from error
+    if version != FORMAT_VERSION:
+        raise InputError(f"{folder} has format {version}. Upgrade roadfed.")
+    return summary
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """Whole or not at all, and on the disk before it returns."""
+    path.parent.mkdir(exist_ok=True)
+    draft = path.with_name(f".{path.name}.part")
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    if os.name == "posix":
+        # Or a power cut could undo the renaming, and bring back an older ledger.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def _first_free(stem: Path) -> Path:
@@ -66,7 +94,7 @@ def _first_free(stem: Path) -> Path:
         return path
 
 
-def _csv(table: pd.DataFrame) -> bytes:
+def csv_of(table: pd.DataFrame) -> bytes:
     text = table.select_dtypes(exclude=["number", "bool"]).astype(object)
     safe = table.assign(**{str(name): text[name].str.replace(FORMULA, "'", regex=True) for name in text})
     return safe.to_csv(index=False, lineterminator="\n").encode()

@@ -19,16 +19,25 @@ from torch import nn
 from cloud.node import MODEL_FILE
 from learning.arrays import Arrays
 from learning.learner import Learner, model_file
+from learning.score import Score
 from learning.serial import with_weights
-from learning.trainer import Score
-from roadfed import tables
-from roadfed.endings import explain
+from roadfed import budget, service, tables
+from roadfed.endings import DROWNED, explain
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from scenarios.schema import Scenario
 
 FORMAT_VERSION = 1
 TABLES = ("rounds", "updates", "transfers", "vehicles", "classes", "confusion")
+EXTRA_TABLES = ("relevance", "groups", "predictions")
+"""Written only where they have rows."""
+
+RIVALS = {
+    "model": "the model",
+    "alone": "each RSU alone",
+    "last_step": "same as last step",
+    "last_week": "same as last week",
+}
 
 log = logging.getLogger("roadfed")
 
@@ -44,6 +53,9 @@ class Result:
     vehicles: pd.DataFrame
     classes: pd.DataFrame
     confusion: pd.DataFrame
+    relevance: pd.DataFrame
+    groups: pd.DataFrame
+    predictions: pd.DataFrame
     model: nn.Module
     """With the weights of the last finished round, in evaluation mode."""
     folder: Path | None
@@ -57,7 +69,8 @@ class Result:
         )
 
     def __repr__(self) -> str:
-        return f"<Result: accuracy {self.summary['accuracy']}. {self.summary['message']}>"
+        measure = "accuracy" if self.summary["mae"] is None else "mae"
+        return f"<Result: {measure} {self.summary[measure]}. {self.summary['message']}>"
 
 
 def why_lost(summary: dict[str, Any]) -> str:
@@ -72,8 +85,13 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         journal.files[MODEL_FILE] = model_file(learner.algorithm.model_weights(cast.initial_state.arrays()))
     weights = safetensors.numpy.load(journal.files[MODEL_FILE])
     score, success = _final_scores(learner, journal, weights)
-    confusion = tables.confusion(learner.data.test.y, score.predicted if score else np.zeros(0, int))
-    classes, updates = tables.classes(confusion, learner.data.outputs), tables.updates(fates)
+    test, none = learner.data.test, np.zeros(0, int)
+    confusion = tables.confusion(*((test.y, score.predicted) if score and test.has_classes else (none, none)))
+    classes, updates = (
+        tables.classes(confusion, learner.data.outputs * test.has_classes),
+        tables.updates(fates),
+    )
+    spent, (groups, compared) = budget.spending(cast, journal), service.comparison(cast, journal, score)
     vehicles = tables.vehicles(learner, classes["recall"].to_numpy(float), updates)
     spread = vehicles["accuracy"].dropna().to_numpy()
     lost = Counter(seen.fate for seen in fates if seen.fate != "accepted")
@@ -86,13 +104,17 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "message": explain(journal, cast.scenario.training),
         "rounds": len(journal.rounds),
         "accuracy": score.accuracy if score else None,
-        "loss": score.loss if score and math.isfinite(score.loss) else None,
+        "loss": _finite(score.loss if score else None),
+        "mae": _finite(score.mae if score else None),
+        "errors": compared,
         "attack_success_rate": success,
         "attacking_vehicles": len(learner.adversary.vehicles),
         "attacking_rsus": sorted(learner.adversary.rsus),
         "vehicle_accuracy_std": float(spread.std()) if len(spread) else None,
         "vehicle_accuracy_min": float(spread.min()) if len(spread) else None,
-        **dict.fromkeys(("mae", "epsilon", "delta", "alarms")),
+        **budget.summary(cast, spent, score),
+        "alarms": sum(done.alarm for done in journal.rounds) if cast.steering.agent else None,
+        "predictions": len(journal.answers) if cast.serves else None,
         "simulated_seconds": journal.seconds,
         "wall_seconds": time.time() - journal.began,
         "bytes_up": journal.bytes_up,
@@ -109,11 +131,27 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "outputs": learner.data.outputs,
         "model_sha256": hashlib.sha256(journal.files[MODEL_FILE]).hexdigest(),
     }
-    model = with_weights(trainer.model, weights).eval()
-    rounds, transfers = tables.rounds(journal), tables.transfers(journal)
+    if summary["better_than_chance"] is False and summary["updates_accepted"]:
+        summary["message"] += DROWNED
     return Result(
-        cast.resolved(), summary, rounds, updates, transfers, vehicles, classes, confusion, model, folder
+        cast.resolved(),
+        summary,
+        tables.rounds(journal).join(spent),
+        updates,
+        tables.transfers(journal),
+        vehicles,
+        classes,
+        confusion,
+        budget.relevance(learner, journal),
+        groups,
+        service.predictions(cast, journal),
+        with_weights(trainer.model, weights).eval(),
+        folder,
     )
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
 
 
 def _final_scores(learner: Learner, journal: Journal, weights: Arrays) -> tuple[Score | None, float | None]:
@@ -125,6 +163,10 @@ def _final_scores(learner: Learner, journal: Journal, weights: Arrays) -> tuple[
         return None, None
     if journal.rounds:
         journal.rounds[-1] = dataclasses.replace(
-            journal.rounds[-1], accuracy=score.accuracy, loss=score.loss, attack_success_rate=success
+            journal.rounds[-1],
+            accuracy=score.accuracy,
+            loss=score.loss,
+            mae=score.mae,
+            attack_success_rate=success,
         )
     return score, success

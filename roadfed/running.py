@@ -9,7 +9,8 @@ from pathlib import Path
 
 from broker.records import RunEnded
 from learning.cores import single_threaded_torch
-from roadfed.folder import RunFolder
+from roadfed.folder import RECIPE_FILE, RunFolder
+from roadfed.ledgers import LedgerFolder
 from roadfed.report import render_report
 from roadfed.result import Result, conclude
 from scenarios.cast import Cast
@@ -38,7 +39,7 @@ def run(
     result, error = attempt(scenario, folder, live, broker, on_round)
     if error:
         raise error
-    if result.summary["ending"] not in ("rounds", "target"):
+    if result.summary["ending"] not in ("rounds", "target") or result.summary["better_than_chance"] is False:
         log.warning(result.summary["message"])
     return result
 
@@ -53,18 +54,39 @@ def attempt(
     """The result, and the exception that cut the run short if one did. A broker's URL implies `live`."""
     live = live or broker is not None
     failure: BaseException | None = None
-    scribe = Scribe(Journal(), on_round, folder.write if folder else None)
+    ledgers = LedgerFolder(Path(scenario.privacy.ledger)) if scenario.privacy.ledger else None
+
+    def store(name: str, data: bytes) -> None:
+        if ledgers:
+            ledgers.write(name, data)
+        if folder:
+            folder.write(name, data)
+
+    scribe = Scribe(Journal(), on_round, store, ledgers.recall if ledgers else None)
     with single_threaded_torch():
         with contextlib.ExitStack() as stack:
             if live:
+                from roadfed.asking import Service
                 from scenarios.live import LiveRun, working_broker
 
                 endpoint = stack.enter_context(working_broker(broker))
             cast = Cast(scenario, live)
+            if ledgers:
+                stack.enter_context(ledgers.held())
+                ledgers.check(cast)
             if folder:
                 folder.claim(cast.resolved())
             try:
-                (LiveRun(cast, scribe, endpoint) if live else Simulation(cast, scribe)).run()
+                if recipe := cast.learner.data.recipe:
+                    scribe.persist(RECIPE_FILE, recipe.encode())
+                if not live:
+                    Simulation(cast, scribe).run()
+                else:
+                    live_run = LiveRun(cast, scribe, endpoint)
+                    if folder and cast.serves:
+                        service = Service.of_run(cast, live_run.name, None if broker else endpoint)
+                        stack.enter_context(service.announced(folder.path))
+                    live_run.run()
             except KeyboardInterrupt as error:
                 failure = error
                 scribe.journal.end(scribe.journal.seconds, RunEnded("interrupted"))
@@ -73,7 +95,7 @@ def attempt(
                 scribe.journal.end(scribe.journal.seconds, RunEnded("failed", _describe(error)))
         result = conclude(cast, scribe.journal, folder.path if folder else None)
     if folder:
-        folder.complete(result, scribe.journal.files, render_report(result, cast.world))
+        folder.complete(result, scribe.journal.files, render_report(result, cast))
     return result, failure
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from broker.records import UpdateSeen
+from broker.records import Scores, UpdateSeen
 from broker.topics import name_of, role_of
 from learning.arrays import Array
 from learning.learner import Learner
@@ -29,9 +29,7 @@ TRANSFER_COLUMNS = [
 
 def rounds(journal: Journal) -> pd.DataFrame:
     table = pd.DataFrame(map(vars, journal.rounds), columns=[f.name for f in dataclasses.fields(Round)])
-    return table.astype(
-        dict.fromkeys(("accuracy", "loss", "validation_accuracy", "attack_success_rate"), float)
-    )
+    return table.astype(dict.fromkeys((*vars(Scores()), "level"), float))
 
 
 def updates(fates: list[UpdateSeen]) -> pd.DataFrame:
@@ -52,7 +50,7 @@ def transfers(journal: Journal) -> pd.DataFrame:
 
 def confusion(actual: Array, predicted: Array) -> pd.DataFrame:
     """A row for each pair of classes that occurs."""
-    pairs, counts = np.unique(np.stack([actual[: len(predicted)], predicted]), axis=1, return_counts=True)
+    pairs, counts = np.unique(np.stack([actual, predicted]), axis=1, return_counts=True)
     return pd.DataFrame({"actual": pairs[0], "predicted": pairs[1], "records": counts})
 
 
@@ -76,9 +74,12 @@ def vehicles(learner: Learner, recall: Array, fates: pd.DataFrame) -> pd.DataFra
     """A vehicle's accuracy is what the test recalls come to in its own mix of classes."""
     tested, rows = ~np.isnan(recall), []
     for name, shard in learner.shards.items():
-        labels = learner.data.train.y[shard]
-        accuracy = recall[labels[tested[labels]]].mean() if tested[labels].any() else np.nan
-        rows.append((name, name in learner.adversary.vehicles, len(shard), accuracy))
+        accuracy = np.nan
+        # With privacy on, a holder's labels are not for the run folder.
+        if learner.data.train.has_classes and not learner.privacy:
+            labels = learner.data.train.y[shard]
+            accuracy = recall[labels[tested[labels]]].mean() if tested[labels].any() else np.nan
+        rows.append((name, name in learner.adversary.vehicles, learner.samples(name), accuracy))
     table = pd.DataFrame(rows, columns=["vehicle", "attacker", "samples", "accuracy"])
     accepted = fates.loc[fates["fate"] == "accepted", "vehicle"].value_counts()
     return table.assign(

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from broker.messages import Plan
 from broker.parcel import Parcel
 from learning.learner import Learner
+from learning.task import Task
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Inspect:
 class Combine:
     """The partial aggregate of the updates that the cloud gave a weight."""
 
-    round: int
+    plan: Plan
     rsu: str
     state: Parcel
     parcels: dict[str, Parcel]
@@ -57,8 +59,11 @@ class Combine:
     def run(self, learner: Learner) -> Parcel:
         vehicles, state = sorted(self.parcels), self.state.arrays()
         updates = [self.parcels[vehicle].arrays() for vehicle in vehicles]
-        if self.rsu in learner.adversary.rsus:
-            return Parcel.of(learner.adversary.forge(state, updates))
+        if self.rsu in (adversary := learner.adversary).rsus:
+            if adversary.attack.forges:
+                return Parcel.of(adversary.forge(state, updates))
+            task = Task(self.rsu, state=state, **vars(self.plan))
+            updates = [adversary.shifted(task, update) for update in updates]
         return Parcel.of(
             learner.defence.partial(state, updates, [self.weights[vehicle] for vehicle in vehicles])
         )

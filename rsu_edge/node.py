@@ -27,6 +27,7 @@ from broker.messages import (
     Partial,
     Places,
     Plan,
+    Spent,
     Status,
     Update,
     Weights,
@@ -47,6 +48,7 @@ class Rsu(CourierNode):
     round: int = 0
     plan: Plan | None = None
     """Set while the round is open."""
+    last_plan: Plan | None = None
     state: Parcel | None = None
     factors: dict[str, float] = field(default_factory=dict)
     granted: Places = field(default_factory=lambda: Places(0, 0))
@@ -54,6 +56,8 @@ class Rsu(CourierNode):
     updates: dict[str, Parcel] = field(default_factory=dict)
     samples: dict[str, int] = field(default_factory=dict)
     unreported: list[str] = field(default_factory=list)
+    spent: set[str] = field(default_factory=set)
+    """Vehicles with no budget left, until the cloud has heard of them."""
     status: Status | None = None
     """The last one posted."""
     status_confirmed: bool = False
@@ -73,10 +77,12 @@ class Rsu(CourierNode):
                     self._part_with(vehicle)
             case JobDone(Inspect(round), inspection) if round == self.round:
                 self._send_manifest(inspection)
-            case JobDone(Combine(round), partial) if round == self.round:
+            case JobDone(Combine(Plan(round)), partial) if round == self.round:
                 self.courier.post(BACKHAUL, CLOUD, Partial(round), partial)
             case Confirmed(_, Status()):
                 self.status_confirmed = True
+            case Confirmed(_, Spent(holders)):
+                self.spent.difference_update(holders)
             case Received(sender=sender) | Offered(sender=sender) | Delivered(sender=sender):
                 if sender == CLOUD:
                     self._hear_cloud(happening, now)
@@ -96,7 +102,7 @@ class Rsu(CourierNode):
                 self.courier.decline(happening)
             case Delivered(_, Open(plan, factors), Parcel() as state) if plan.round > self.round:
                 self._enter(plan.round)
-                self.plan, self.state, self.factors = plan, state, factors
+                self.plan, self.last_plan, self.state, self.factors = plan, plan, state, factors
                 self.admission.begin_round()
             case Delivered(_, Places() as places):
                 self.granted = max(self.granted, places, key=lambda p: (p.round, p.total))
@@ -108,15 +114,19 @@ class Rsu(CourierNode):
                 self._stop_serving()
                 self.do(RunJob(Inspect(round, self.state, dict(self.updates))))
             case Delivered(_, Weights(round, weights)) if round == self.round and not self.plan:
-                if self.state and weights and weights.keys() <= self.updates.keys():
+                if self.last_plan and self.state and weights and weights.keys() <= self.updates.keys():
                     held = {vehicle: self.updates[vehicle] for vehicle in weights}
-                    self.do(RunJob(Combine(round, name_of(self.address), self.state, held, weights)))
+                    self.do(RunJob(Combine(self.last_plan, name_of(self.address), self.state, held, weights)))
                 self.updates = {}
 
     def _hear_vehicle(self, happening: Happening, now: Seconds) -> None:
         match happening:
             case Delivered(vehicle, Hello() as hello):
                 self._welcome(vehicle, hello)
+            case Delivered(vehicle, Spent()):
+                self._part_with(vehicle)
+                self.spent.add(vehicle)
+                self.courier.post(BACKHAUL, CLOUD, Spent(tuple(sorted(self.spent))))
             case Received(_, vehicle, Gone()):
                 self._part_with(vehicle)
             case Offered(_, vehicle, Offer(size=size, note=Update(round))) if (

@@ -1,4 +1,6 @@
-"""The `[rsus]` section of a scenario."""
+"""The `[rsus]` and `[edge]` sections of a scenario."""
+
+from typing import Literal
 
 from pydantic import Field, model_validator
 
@@ -24,3 +26,42 @@ class RsuSettings(Section, title="rsus"):
         if self.count is not None and self.positions is not None:
             raise ValueError("rsus.count and rsus.positions are both set. Keep one of them.")
         return self
+
+
+class EdgeSettings(Section, title="edge"):
+    mode: Literal["relay", "train"] = Field(
+        default="relay", description="`relay` vehicles' updates, or `train` as the [edge service](edge.md)."
+    )
+    interval: float = Field(
+        default=10.0, ge=0.001, le=1e7, description="The time rule: call in the models after these seconds."
+    )
+    new_records: int | None = Field(
+        default=None, ge=1, description="The data rule: call them in once the RSUs have so many new records."
+    )
+    drop: float | None = Field(
+        default=None, gt=0, description="The drop rule: call them in when accuracy falls by this (0 to 1)."
+    )
+    history: float = Field(
+        default=1.0, ge=0, le=1, description="The share of an RSU's data that is there at the start."
+    )
+    stream_seconds: float = Field(
+        default=60.0, ge=0.001, le=1e9, description="How long the rest of the data takes to arrive."
+    )
+    request_every: float = Field(
+        default=10.0, ge=0.001, le=1e9, description="Seconds between a vehicle's requests for a prediction."
+    )
+    serve_after: float = Field(
+        default=0.0, ge=0, le=1e8, description="Seconds that the RSUs go on answering after the last round."
+    )
+
+    @model_validator(mode="after")
+    def _rules_can_be_met(self) -> "EdgeSettings":
+        if self.model_fields_set and "mode" not in self.model_fields_set:
+            raise ValueError(f'edge.{min(self.model_fields_set)} is only read with edge.mode = "train".')
+        if (self.new_records or self.drop) and self.history == 1:
+            raise ValueError("edge.new_records and edge.drop need records to arrive: lower edge.history.")
+        return self
+
+    def arrived(self, now: float) -> float:
+        """How far the sensor data has got, from 0 to 1."""
+        return min(self.history + (1 - self.history) * now / self.stream_seconds, 1.0)

@@ -1,95 +1,165 @@
 """A scenario made ready to run: its world, its learner and its nodes. Both runners start from here."""
 
+from typing import Any
+
 import numpy as np
 
 from broker.courier import Courier
 from broker.node import CourierNode
-from broker.parcel import MAX_PARCEL_BYTES, Parcel, packed_size
+from broker.parcel import MAX_PARCEL_BYTES, Parcel, pack_arrays, packed_size
 from broker.topics import CLOUD, name_of
 from cloud.node import Cloud
+from cloud.service import ServiceCloud
 from learning import plugins
+from learning.data import data_for
 from learning.defences.choice import defence_kind
 from learning.errors import InputError
+from learning.fedavg import FedAvg
 from learning.learner import Learner
+from learning.partition import partition_of
+from learning.privacy.ledger import Ledger, Recall
+from learning.records import DataSet
 from learning.streams import stream
 from rsu_edge.admission import Admission
 from rsu_edge.node import Rsu
+from rsu_edge.service import ServingRsu
 from scenarios.schema import Scenario
+from scenarios.steering import steering_for
 from scenarios.tracks import FOREVER
 from scenarios.world import build_world
+from vehicle_obu.asker import Asker
 from vehicle_obu.jobs import training_seconds
 from vehicle_obu.node import Vehicle
 from vehicle_obu.settings import PROFILES
+
+QUESTIONS = 16
+"""How many test records a vehicle of the edge service asks about, in turn."""
 
 
 class Cast:
     """Building one checks all of a scenario's input."""
 
-    def __init__(self, scenario: Scenario, live: bool = False) -> None:
-        self.scenario, self.live = scenario, live
-        self.world = build_world(scenario)
-        why_serial = 'training.engine is "serial"' if scenario.training.engine == "serial" else None
-        why_serial = "each live vehicle trains for itself" if live else why_serial
+    def __init__(self, scenario: Scenario, live: bool = False, data: DataSet | None = None) -> None:
+        """`data` saves reading the scenario's data again."""
+        data = data or data_for(scenario.data, scenario.seed, scenario.privacy.mechanism != "none")
+        self.scenario = scenario = _with_a_holder_for_each_group(scenario, data)
+        self.live, self.serves = live, scenario.edge.mode == "train"
+        self.world = world = build_world(scenario)
+        self.holders = world.rsus if self.serves else world.vehicles
         self.learner = learner = Learner(
-            scenario, self.world.tracks.names, self.world.sites.names, why_serial
+            scenario,
+            data,
+            world.sites.names if self.serves else world.tracks.names,
+            [] if self.serves else world.sites.names,
+            self._why_serial(),
+            seeded=not live,
+            in_tranches=bool(scenario.privacy.policy or (self.serves and scenario.edge.history < 1)),
         )
-        self.learning_rate = scenario.training.learning_rate or learner.algorithm.learning_rate
+        if self.serves and not isinstance(learner.algorithm, FedAvg):
+            raise InputError('The edge service averages models: set training.algorithm = "fedavg".')
+        if self.serves and scenario.edge.drop and learner.privacy:
+            raise InputError("edge.drop tests the model on private records, without noise. Unset it.")
         with plugins.blamed_on(scenario.model.name, "packing the model"):
             self.initial_state = Parcel.of(learner.initial_state)
             self.update_bytes = packed_size(learner.blank_update)
             self.partial_bytes = packed_size(learner.blank_partial)
         if (size := max(self.initial_state.size, self.update_bytes, self.partial_bytes)) > MAX_PARCEL_BYTES:
             raise InputError(f"The model takes {size} bytes; the limit is {MAX_PARCEL_BYTES}.")
-        self.chunk_bytes = scenario.radio.chunk_bytes or self.world.radio.chunk_bytes(scenario.rsus.capacity)
+        self.chunk_bytes = scenario.radio.chunk_bytes or world.radio.chunk_bytes(scenario.rsus.capacity)
+        self.steering = steering_for(scenario, learner, self.initial_state)
+        """As it is before round 1. The cloud gets a copy."""
 
-    def infrastructure(self) -> dict[str, CourierNode]:
+    def _why_serial(self) -> str | None:
+        if self.scenario.privacy.mechanism in ("gaussian", "laplace"):
+            return "each holder clips its own records' gradients"
+        if self.serves or self.live:
+            return f"each {'RSU' if self.serves else 'live vehicle'} trains for itself"
+        return 'training.engine is "serial"' if self.scenario.training.engine == "serial" else None
+
+    def infrastructure(self, recall: Recall) -> dict[str, CourierNode]:
         """A new cloud and new RSUs, by address."""
-        scenario, world, contacts = self.scenario, self.world, self.world.contacts
-        departures, at_start = np.zeros(len(world.vehicles)), contacts.start == 0
-        np.maximum.at(departures, contacts.vehicle[at_start], contacts.end[at_start])
-        nodes: dict[str, CourierNode] = {
-            CLOUD: Cloud(
-                Courier(self.chunk_bytes),
-                scenario.training,
-                roster=frozenset(world.rsus),
-                fleet=len(world.vehicles),
-                departures=tuple(sorted(departures[departures > 0].tolist())),
-                world_ends=world.tracks.duration,
-                most_samples=max(map(len, self.learner.trainer.shards.values())),
-                partial_bytes=self.partial_bytes,
-                evidence_bytes=packed_size(self.learner.blank_evidence),
-                learning_rate=self.learning_rate,
-                rng=stream(scenario.seed, "places"),
-                state=self.initial_state,
-            )
-        }
-        for rsu in world.rsus:
+        scenario, nodes = self.scenario, dict[str, CourierNode]({CLOUD: self._cloud()})
+        for rsu in self.world.rsus:
             admission = Admission(scenario.rsus.capacity, stream(scenario.seed, "invitations", rsu))
-            nodes[rsu] = Rsu(Courier(self.chunk_bytes), rsu, self.update_bytes, admission)
+            parts = Courier(self.chunk_bytes), rsu, self.update_bytes, admission
+            if self.serves:
+                nodes[rsu] = ServingRsu(*parts, edge=scenario.edge, ledger=self.ledger(rsu, recall))
+            else:
+                nodes[rsu] = Rsu(*parts)
         return nodes
 
-    def vehicle(self, address: str) -> Vehicle:
-        samples = len(self.learner.trainer.shards[name_of(address)])
-        return Vehicle(Courier(self.chunk_bytes, roaming=True), address, samples)
+    def _cloud(self) -> Cloud:
+        scenario, world, contacts, learner = self.scenario, self.world, self.world.contacts, self.learner
+        departures, at_start = np.zeros(len(world.vehicles)), contacts.start == 0
+        np.maximum.at(departures, contacts.vehicle[at_start], contacts.end[at_start])
+        parts: dict[str, Any] = {
+            "courier": Courier(self.chunk_bytes),
+            "training": scenario.training,
+            "roster": frozenset(world.rsus),
+            "fleet": len(self.holders),
+            "departures": () if self.serves else tuple(sorted(departures[departures > 0].tolist())),
+            "world_ends": world.tracks.duration,
+            "most_samples": max(map(learner.samples, learner.shards)),
+            "partial_bytes": self.partial_bytes,
+            "evidence_bytes": packed_size(learner.blank_evidence),
+            "steering": self.steering.copy(),
+            "rng": stream(scenario.seed, "places"),
+            "state": self.initial_state,
+        }
+        rules = scenario.edge.model_dump(include={"interval", "new_records", "drop", "serve_after"})
+        return ServiceCloud(**parts, **rules) if self.serves else Cloud(**parts)
+
+    def vehicle(self, address: str, recall: Recall) -> CourierNode:
+        courier, learner = Courier(self.chunk_bytes, roaming=True), self.learner
+        if not self.serves:
+            return Vehicle(courier, address, learner.samples(name_of(address)), self.ledger(address, recall))
+        rng, test = stream(self.scenario.seed, "questions", address), learner.data.test
+        questions = tuple(
+            (row, pack_arrays({"x": test.batch(slice(row, row + 1))[0].numpy()}))
+            for row in rng.integers(len(test), size=QUESTIONS).tolist()
+        )
+        every = self.scenario.edge.request_every
+        return Asker(courier, address, questions, every, first=every * rng.random())
+
+    def ledger(self, holder: str, recall: Recall) -> Ledger | None:
+        privacy = self.learner.privacy
+        return Ledger.open(name_of(holder), privacy.terms, recall) if privacy else None
 
     def training_seconds(self, samples: int, epochs: int, batch_size: int) -> float:
         profile = PROFILES[self.scenario.fleet.profile]
+        if self.scenario.privacy.mechanism == "laplace":
+            batch_size = max(samples, 1)
         return training_seconds(profile, self.learner.trainer.anatomy.flops, samples, epochs, batch_size)
 
     def resolved(self) -> Scenario:
         """The scenario with the values that unset keys came to have."""
-        scenario, duration = self.scenario, self.world.tracks.duration
+        scenario, learner, duration = self.scenario, self.learner, self.world.tracks.duration
         found: dict[str, dict[str, object]] = {
-            "data": {"validation": len(self.learner.validation)},
-            "training": {"learning_rate": self.learning_rate},
-            "defence": {"kind": defence_kind(self.learner.algorithm, scenario.defence)},
+            "data": {
+                "validation": len(learner.validation),
+                "partition": partition_of(learner.data, scenario.data),
+            },
+            "defence": {"kind": defence_kind(learner.algorithm, scenario.defence)},
             "radio": {"chunk_bytes": self.chunk_bytes},
             "rsus": {} if scenario.rsus.positions else {"count": len(self.world.rsus)},
         }
+        # An agent's default rate follows its level.
+        if not self.steering.agent:
+            found["training"] = {"learning_rate": self.steering.rates[self.steering.level]}
+        if privacy := learner.privacy:
+            found["privacy"] = {"participations": privacy.terms.releases, "records": privacy.setting.records}
         # A script is asked for a fleet and a duration, and may return others.
         if ":" not in scenario.mobility.kind:
             found["fleet"] = {"vehicles": len(self.world.vehicles)}
             found["mobility"] = {"duration": duration} if duration < FOREVER else {}
-        return scenario.model_copy(
-            update={name: getattr(scenario, name).model_copy(update=values) for name, values in found.items()}
-        )
+        return scenario.changed(**found)
+
+
+def _with_a_holder_for_each_group(scenario: Scenario, data: DataSet) -> Scenario:
+    if not data.groups or partition_of(data, scenario.data) != "column":
+        return scenario
+    if scenario.edge.mode != "train":
+        return scenario.changed(fleet={"vehicles": scenario.fleet.vehicles or len(data.groups.names)})
+    if scenario.rsus.positions:
+        return scenario
+    return scenario.changed(rsus={"count": scenario.rsus.count or len(data.groups.names)})

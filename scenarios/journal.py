@@ -4,7 +4,17 @@ import time
 from dataclasses import dataclass, field
 
 from broker.contract import Seconds
-from broker.records import Entry, HandedOver, RoundEnded, RunEnded, TransferEnded, UpdateSeen
+from broker.records import (
+    Answered,
+    Charged,
+    Entry,
+    HandedOver,
+    Learnt,
+    RoundEnded,
+    RunEnded,
+    TransferEnded,
+    UpdateSeen,
+)
 from broker.topics import role_of
 
 TIERS = {"vehicle": 0, "rsu": 1, "cloud": 2}
@@ -24,6 +34,11 @@ class Round:
     attack_success_rate: float | None
     learning_rate: float
     closed_by: str
+    mae: float | None
+    validation_loss: float | None
+    validation_mae: float | None
+    level: float | None
+    alarm: bool
 
 
 @dataclass
@@ -34,6 +49,10 @@ class Journal:
     """By round and vehicle, the entry that stands and its author's tier."""
     transfers: list[tuple[str, Seconds, TransferEnded]] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
+    charges: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    """By holder, each level in its ledger, with the round of this run in which it was first seen."""
+    lessons: dict[str, list[Learnt]] = field(default_factory=dict)
+    answers: list[tuple[str, Seconds, Answered]] = field(default_factory=list)
     ended: RunEnded | None = None
     seconds: Seconds = 0.0
     bytes_up: int = 0
@@ -56,15 +75,23 @@ class Journal:
                 self.transfers.append((node, now, entry))
             case HandedOver():
                 self.handovers += 1
+            case Charged(levels):
+                known = self.charges.setdefault(node, [])
+                known += [(len(self.rounds) + 1, level) for level in levels[len(known) :]]
+            case Learnt():
+                self.lessons.setdefault(node, []).append(entry)
+            case Answered():
+                self.answers.append((node, now, entry))
             case RunEnded():
                 self.end(now, entry)
             case RoundEnded():
                 accepted = sum(
                     seen.fate == "accepted" for _, seen in self.updates.get(entry.round, {}).values()
                 )
-                wall = time.time() - self.began
+                wall, fields = time.time() - self.began, vars(entry) | vars(entry.scores)
+                del fields["scores"]
                 self.rounds.append(
-                    Round(simulated_seconds=now, wall_seconds=wall, updates=accepted, **vars(entry))
+                    Round(simulated_seconds=now, wall_seconds=wall, updates=accepted, **fields)
                 )
                 return self.rounds[-1]
         return None

@@ -24,9 +24,10 @@ from broker.mqtt import probe
 from broker.records import Entry, RunEnded
 from learning.cores import core_count, workers
 from learning.errors import InputError
+from rsu_edge.lessons import Predict
 from scenarios.cast import Cast
 from scenarios.scribe import Scribe
-from scenarios.workshop import Job
+from scenarios.workshop import Job, OnParcels
 from scenarios.world import Traffic
 from vehicle_obu.jobs import Train
 
@@ -58,11 +59,14 @@ class LiveRun:
         self._interrupted = threading.Event()
         self._over = asyncio.Event()
         self._failure: BaseException | None = None
-        # Apart, so that an RSU never waits behind a queue of overdue training.
-        self._training, self._aggregating = workers(core_count()), workers(core_count())
+        # Apart, so that an RSU never waits behind a queue of overdue training, nor a vehicle behind either.
+        self._pools = [workers(core_count()) for _ in range(3)]
+        self._training, self._aggregating, self._predicting = self._pools
+        self.name = secrets.token_hex(6)
+        """The run's level in its topics."""
         began = time.monotonic()
         self._services = Services(
-            secrets.token_hex(6),
+            self.name,
             endpoint,
             lambda: time.monotonic() - began,
             self._submit,
@@ -83,7 +87,7 @@ class LiveRun:
 
     async def _run(self) -> None:
         services, journal = self._services, self._scribe.journal
-        for address, node in self._cast.infrastructure().items():
+        for address, node in self._cast.infrastructure(self._scribe.recall).items():
             self._admit(address, node)
         tasks = [asyncio.ensure_future(self._drive()), asyncio.ensure_future(self._watch())]
         for task in tasks:
@@ -99,11 +103,11 @@ class LiveRun:
             services.bytes_sent["vehicle"],
             services.bytes_received["vehicle"],
         )
-        for pool in (self._training, self._aggregating):
+        for pool in self._pools:
             pool.shutdown(wait=False, cancel_futures=True)
         await asyncio.gather(*services.connections)
-        self._training.shutdown()
-        self._aggregating.shutdown()
+        for pool in self._pools:
+            pool.shutdown()
 
     async def _drive(self) -> None:
         world, traffic, clock = self._cast.world, Traffic(), self._services.clock
@@ -112,7 +116,7 @@ class LiveRun:
             vehicle, moved, gone = traffic.advance(world)
             if vehicle not in self._hosts:
                 self._scribe.journal.vehicles_seen += 1
-                self._admit(vehicle, self._cast.vehicle(vehicle))
+                self._admit(vehicle, self._cast.vehicle(vehicle, self._scribe.recall))
             self._hosts[vehicle].feed(moved)
             if gone:
                 self._hosts.pop(vehicle).stop()
@@ -139,9 +143,8 @@ class LiveRun:
         if isinstance(job, Train):
             self._scribe.journal.trained += 1
             self._scribe.journal.cohorts += 1
-        return (self._training if isinstance(job, Train) else self._aggregating).submit(
-            job.run, self._cast.learner
-        )
+        pool = self._aggregating if isinstance(job, OnParcels) else self._training
+        return (self._predicting if isinstance(job, Predict) else pool).submit(job.run, self._cast.learner)
 
     def _record(self, node: str, now: Seconds, entry: Entry) -> None:
         self._scribe.record(node, now, entry)

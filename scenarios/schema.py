@@ -9,11 +9,13 @@ import tomlkit
 from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from cloud.settings import TuneSettings
 from learning.errors import InputError, nearest
+from learning.privacy.settings import PrivacySettings
 from learning.section import Section
 from learning.settings import AttackSettings, DataSettings, DefenceSettings, ModelSettings, TrainingSettings
 from learning.text import read_text
-from rsu_edge.settings import RsuSettings
+from rsu_edge.settings import EdgeSettings, RsuSettings
 from scenarios import catalogue
 from scenarios.settings import MobilitySettings, RadioSettings
 from vehicle_obu.settings import FleetSettings
@@ -33,6 +35,9 @@ class Scenario(Section):
     training: TrainingSettings = TrainingSettings()
     attack: AttackSettings = AttackSettings()
     defence: DefenceSettings = DefenceSettings()
+    privacy: PrivacySettings = PrivacySettings()
+    tune: TuneSettings = TuneSettings()
+    edge: EdgeSettings = EdgeSettings()
 
     @classmethod
     def load(cls, source: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Scenario":
@@ -69,6 +74,12 @@ class Scenario(Section):
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"]))
             raise InputError(where(key) + _explain(key, first)) from None
+
+    def changed(self, **sections: Mapping[str, Any]) -> "Scenario":
+        """A copy with other values in these sections. They are not validated."""
+        return self.model_copy(
+            update={name: getattr(self, name).model_copy(update=values) for name, values in sections.items()}
+        )
 
     def toml(self) -> str:
         """The scenario as a file that `load` reads back."""

@@ -1,10 +1,11 @@
-"""Carries out `Record` and `Persist` for both runners."""
+"""Carries out `Record` and `Persist` for both runners, and gives a starting node what it stored before."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from broker.contract import Seconds
 from broker.records import Entry
+from learning.privacy.ledger import Recall
 from scenarios.journal import Journal, Round
 
 
@@ -13,6 +14,7 @@ class Scribe:
     journal: Journal
     on_round: Callable[[Round], object] | None = None
     store: Callable[[str, bytes], None] | None = None
+    from_earlier_runs: Recall | None = None
 
     def record(self, node: str, now: Seconds, entry: Entry) -> None:
         finished = self.journal.record(node, now, entry)
@@ -23,3 +25,8 @@ class Scribe:
         if self.store:
             self.store(name, data)
         self.journal.files[name] = data
+
+    def recall(self, name: str) -> bytes | None:
+        if name in self.journal.files or not self.from_earlier_runs:
+            return self.journal.files.get(name)
+        return self.from_earlier_runs(name)

@@ -77,7 +77,7 @@ class Simulation:
         self.clock = Clock(self.state.agenda, self._happen)
         self.network = Network(self.state.network, cast.world, self.clock, scribe.journal, self._feed)
         if state is None:
-            for address, node in cast.infrastructure().items():
+            for address, node in cast.infrastructure(scribe.recall).items():
                 self._admit(address, node)
             self._await_traffic()
 
@@ -133,7 +133,7 @@ class Simulation:
         vehicle, moved, gone = self.state.traffic.advance(self._cast.world)
         if vehicle not in self.state.residents:
             self.state.journal.vehicles_seen += 1
-            self._admit(vehicle, self._cast.vehicle(vehicle))
+            self._admit(vehicle, self._cast.vehicle(vehicle, self._scribe.recall))
         for rsu in self.state.residents[vehicle].links:
             if rsu not in moved.in_range:
                 self.network.cut(vehicle, rsu)

@@ -6,12 +6,15 @@ from typing import Any, TypeAlias
 from broker.contract import Seconds
 from broker.parcel import Parcel
 from cloud.jobs import Conclude, Judge
+from learning.privacy.release import Release
 from rsu_edge.jobs import Combine, Inspect
+from rsu_edge.lessons import Learn, Predict
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from vehicle_obu.jobs import Train
 
-Job: TypeAlias = Train | Inspect | Combine | Judge | Conclude
+OnParcels: TypeAlias = Inspect | Combine | Judge | Conclude
+Job: TypeAlias = Train | Release | Learn | Predict | OnParcels
 
 # An RSU or the cloud takes a millisecond for a job, and reads a gigabyte a second.
 OVERHEAD: Seconds = 0.001
@@ -19,9 +22,15 @@ BYTES_PER_SECOND = 1e9
 
 
 def duration(cast: Cast, job: Job) -> Seconds:
-    if isinstance(job, Train):
-        samples = len(cast.learner.trainer.shards[job.vehicle])
-        return cast.training_seconds(samples, job.plan.epochs, job.plan.batch_size)
+    match job:
+        case Train(vehicle, plan):
+            return cast.training_seconds(cast.learner.samples(vehicle), plan.epochs, plan.batch_size)
+        case Learn(rsu, plan, until=until):
+            return OVERHEAD + cast.training_seconds(
+                cast.learner.samples(rsu, until), plan.epochs, plan.batch_size
+            )
+        case Release() | Predict():
+            return OVERHEAD
     return OVERHEAD + sum(parcel.size for parcel in job.parcels.values()) / BYTES_PER_SECOND
 
 
@@ -33,14 +42,14 @@ def finish(cast: Cast, job: Job, running: Iterable[Job], journal: Journal) -> An
     """
     if isinstance(job, Train):
         return Parcel(cast.update_bytes, promise=job)
-    if any(parcel.promise for parcel in job.parcels.values()):
+    if isinstance(job, OnParcels) and any(parcel.promise for parcel in job.parcels.values()):
         needed = (
-            parcel for other in running if not isinstance(other, Train) for parcel in other.parcels.values()
+            parcel for other in running if isinstance(other, OnParcels) for parcel in other.parcels.values()
         )
         promised = list(dict.fromkeys(parcel for parcel in needed if parcel.promise))
-        tasks = [parcel.promise.task() for parcel in promised]
-        for parcel, update in zip(promised, cast.learner.adversary.local_steps(tasks), strict=True):
+        tasks = [(parcel.promise.task(), parcel.promise.tranches) for parcel in promised]
+        for parcel, update in zip(promised, cast.learner.local_steps(tasks), strict=True):
             parcel.fill(update)
         journal.trained += len(tasks)
-        journal.cohorts += len(cast.learner.trainer.cohorts(tasks))
+        journal.cohorts += len(cast.learner.trainer.cohorts([task for task, _ in tasks]))
     return job.run(cast.learner)

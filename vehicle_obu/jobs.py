@@ -18,12 +18,16 @@ class Train:
     plan: Plan
     state: Parcel
     factor: float
+    number: int = 0
+    """Of the ledger's next entry."""
+    tranches: tuple[bytes, ...] = ()
 
     def task(self) -> Task:
-        return Task(self.vehicle, state=self.state.arrays(), factor=self.factor, **vars(self.plan))
+        state = self.state.arrays()
+        return Task(self.vehicle, state=state, factor=self.factor, number=self.number, **vars(self.plan))
 
     def run(self, learner: Learner) -> Parcel:
-        [update] = learner.adversary.local_steps([self.task()])
+        [update] = learner.local_steps([(self.task(), self.tranches)])
         return Parcel.of(update)
 
 

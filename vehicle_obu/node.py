@@ -1,35 +1,23 @@
-"""A vehicle stays with one RSU while it can hear it, and carries its work on to the next."""
+"""A vehicle that trains. It carries its work on from one RSU to the next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from broker.contract import (
-    Connect,
-    Disconnect,
-    JobDone,
-    LinkDown,
-    LinkUp,
-    Moved,
-    Received,
-    RunJob,
-    Seconds,
-    Subscribe,
-)
+from broker.contract import JobDone, RunJob, Seconds, Started
 from broker.courier import Confirmed, Delivered, Happening, Offered
-from broker.messages import Beacon, Gone, Hello, Invitation, Offer, Plan, Update
-from broker.node import CourierNode
+from broker.messages import Hello, Invitation, Offer, Plan, Spent, Update
 from broker.parcel import Parcel
-from broker.records import Fate, HandedOver, UpdateSeen
-from broker.topics import EVERYONE, name_of
+from broker.records import Charged, Fate, UpdateSeen
+from broker.topics import name_of
+from learning.privacy.ledger import Charge, Ledger
+from learning.privacy.release import Release
 from vehicle_obu.jobs import Train
+from vehicle_obu.roaming import Roaming
 
 
 @dataclass
-class Vehicle(CourierNode):
-    address: str
+class Vehicle(Roaming):
     samples: int
-    rsu: str | None = None
-    """The RSU that it is attached to, which is also the name of the link."""
-    last_rsu: str | None = None
+    ledger: Ledger | None = None
     invited: bool = False
     """This RSU is serving it, so it may upload."""
     round: int = 0
@@ -39,78 +27,93 @@ class Vehicle(CourierNode):
     training: bool = False
     next_job: Train | None = None
     update: Parcel | None = None
+    unpaid: Charge | None = None
+    """What the update in hand costs. One that never leaves the vehicle costs nothing."""
 
-    def react(self, happening: Happening, now: Seconds) -> None:
+    def work(self, happening: Happening, now: Seconds) -> None:
         match happening:
-            case Moved(in_range) if self.rsu not in in_range:
-                self._hand_over(in_range[0] if in_range else None)
-            case LinkUp(rsu):
-                self.do(Subscribe(rsu, self.address, rsu), Subscribe(rsu, EVERYONE, rsu))
-            case Received(_, rsu, Beacon()):
-                self._lose_contact()
-                self._greet(rsu)
-            case LinkDown() | Received(message=Gone()):
-                self._lose_contact()
+            case Started() if self.ledger and self.ledger.charges:
+                self.record(Charged(self.ledger.levels))
             case Offered(offer=Offer(note=Invitation(plan))):
                 self._consider(happening, plan, now)
-            case Delivered(_, Invitation(plan, factor), Parcel() as state) if plan.round == self.round:
+            case Delivered(_, Invitation(plan, factor), Parcel() as state) if (
+                plan.round == self.round and not self.has_model
+            ):
                 self.has_model, self.next_job = True, Train(name_of(self.address), plan, state, factor)
+                self._train()
+            case JobDone(Release(charge=charge), tranche):
+                self.training = False
+                self._pay(charge, tranche)
                 self._train()
             case JobDone(Train(plan=plan), update):
                 self.training = False
                 if plan.round == self.round:
                     self.update = update
+                    self.unpaid = self.ledger.price_of_update(plan.round, plan.level) if self.ledger else None
                     self._upload()
                 self._train()
-            case Confirmed(_, Update(round)) if round == self.round:
+            case Confirmed(rsu, Update(round)) if round == self.round:
                 self.finished, self.update = True, None
+                if self._is_spent:
+                    self.greet(rsu)
 
-    def _hand_over(self, rsu: str | None) -> None:
-        if self.rsu:
-            self._lose_contact()
-            self.do(Disconnect(self.rsu))
-        self.rsu = rsu
-        if rsu:
-            self.do(Connect(rsu, tell=rsu))
+    @property
+    def _is_spent(self) -> bool:
+        return bool(self.ledger and self.ledger.is_spent)
 
-    def _lose_contact(self) -> None:
+    def lose_contact(self) -> None:
         self.invited = False
         if self.rsu:
             self.courier.suspend(self.rsu)
             self._note("out-of-range")
 
-    def _greet(self, rsu: str) -> None:
-        if self.last_rsu not in (None, rsu):
-            self.record(HandedOver(rsu))
-        self.last_rsu = rsu
+    def greet(self, rsu: str) -> None:
         self._note("late")
-        self.courier.post(rsu, rsu, Hello(self.round, self.finished))
+        # An update that is already paid for may still be delivered.
+        retires = self._is_spent and not self.update
+        self.courier.post(rsu, rsu, Spent((self.address,)) if retires else Hello(self.round, self.finished))
 
     def _consider(self, offered: Offered, plan: Plan, now: Seconds) -> None:
         if plan.round > self.round:
-            self.round, self.has_model, self.finished = plan.round, False, False
-            self.update = self.next_job = None
-        if plan.round == self.round and not self.has_model:
+            self.round, self.has_model, self.finished = plan.round, False, self._is_spent
+            self.update = self.next_job = self.unpaid = None
+        if plan.round == self.round and not (self.has_model or self._is_spent):
             self.invited = True
             self.courier.accept(offered, now)
             return
         self.courier.decline(offered)
         if plan.round == self.round and self.finished:
-            self._greet(offered.sender)  # So that the RSU gives the slot to another.
+            self.greet(offered.sender)  # So that the RSU gives the slot to another.
         elif plan.round == self.round and not self.invited:
             self.invited = True
             self._upload()
 
     def _train(self) -> None:
         """The device does one job at a time, so a new round waits for an overdue one."""
-        if self.next_job and not self.training:
-            self.do(RunJob(self.next_job))
-            self.training, self.next_job = True, None
-            self._note("late" if self.rsu else "out-of-range")
+        if not (job := self.next_job) or self.training:
+            return
+        self.training = True
+        if release := Release.due(self.ledger, job.vehicle, job.state, job.plan.round, job.plan.level, 1.0):
+            self.do(RunJob(release))
+            return
+        if self.ledger:
+            job = replace(job, number=len(self.ledger.charges), tranches=self.ledger.tranches)
+        self.next_job = None
+        self.do(RunJob(job))
+        self._note("late" if self.rsu else "out-of-range")
 
     def _upload(self) -> None:
         if self.update and self.invited and self.rsu:
+            if self.unpaid:
+                # Written before the send: a crash may waste budget but never reuse it.
+                self._pay(self.unpaid)
+                self.unpaid = None
             self.courier.post(self.rsu, self.rsu, Update(self.round, self.samples), self.update)
+
+    def _pay(self, charge: Charge, tranche: bytes | None = None) -> None:
+        assert self.ledger
+        self.persist(self.ledger.charge(charge, tranche))
+        self.record(Charged(self.ledger.levels))
 
     def _note(self, fate: Fate) -> None:
         """Say what becomes of the update in hand if the round closes now."""

@@ -69,6 +69,8 @@ def _share_taken_for(target: int, records: Records, predict: Callable[[Records],
 
 def _require_classes(algorithm: Algorithm, **classes: int) -> None:
     labels = algorithm.trainer.records.y
+    if not algorithm.trainer.records.has_classes:
+        raise InputError("This attack changes classes, and a regression has none.")
     for key, label in classes.items():
         if label not in labels:
             raise InputError(f"attack.{key} = {label}, but no record has that class (0..{labels.max()}).")

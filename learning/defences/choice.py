@@ -21,7 +21,6 @@ from learning.rankvote import RankVote
 from learning.records import Records
 from learning.settings import DefenceSettings
 from learning.task import Task
-from learning.trainer import Trainer
 
 BUILT_IN = {
     "none": Defence,
@@ -41,7 +40,7 @@ ON_LAST_LAYER = ("trust", "feddiscrete", "foolsgold", "lfighter")
 def defence_kind(algorithm: Algorithm, settings: DefenceSettings) -> str:
     if settings.kind != "auto":
         return settings.kind
-    return "trust" if isinstance(algorithm, RankVote) else "none"
+    return "trust" if isinstance(algorithm, RankVote) and algorithm.trainer.records.has_classes else "none"
 
 
 def build_defence(
@@ -54,6 +53,8 @@ def build_defence(
         raise InputError(f'{kind} compares weights, so it needs training.algorithm = "fedavg".')
     if kind == "feddiscrete" and not isinstance(algorithm, RankVote):
         raise InputError('feddiscrete scales edges\' scores, so it needs training.algorithm = "rank-vote".')
+    if kind in ("trust", "lfighter") and not validation.has_classes:
+        raise InputError(f"{kind} compares classes, and a regression has none.")
     if kind == "trust" and not len(validation):
         raise InputError(
             'trust needs validation records: raise data.validation, or set defence.kind = "none".'
@@ -68,10 +69,8 @@ def build_defence(
 
     def train_on_public(task: Task) -> Arrays:
         """For as many steps as a typical vehicle takes."""
-        own = Trainer(trainer.model, public, {task.vehicle: np.arange(len(public))}, trainer.seed, "one task")
-        return own.train(
-            [dataclasses.replace(task, epochs=max(round(task.epochs * typical / len(public)), 1))]
-        )[0]
+        epochs = max(round(task.epochs * typical / len(public)), 1)
+        return trainer.train_on(public, dataclasses.replace(task, epochs=epochs))
 
     def beliefs(state: Arrays) -> Array:
         probabilities = np.nan_to_num(

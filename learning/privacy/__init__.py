@@ -1,0 +1,1 @@
+"""Local differential privacy: whatever protects data runs on the node that holds it."""

@@ -1,0 +1,124 @@
+"""The sum of a batch's gradients, each record's clipped on its own, with no loop over records."""
+
+import copy
+import threading
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
+from torch.nn.functional import unfold
+
+from learning.arrays import Array
+from learning.loss import losses
+from learning.records import Records
+from learning.stacked import Pass
+from learning.tracing import CohortForm, Unbatchable
+
+Tensors = dict[str, Tensor]
+Part = tuple[Tensor, ...]
+"""A parameter's gradient for each record: whole, or as the two factors of an outer product."""
+
+MARGIN = 1 - 2**-10
+"""Gradients are clipped this much short, which covers the rounding of float32 norms and sums."""
+LEAST_NORM = 1e-15
+"""Squares of smaller values can vanish, and a huge other factor would then pass unclipped."""
+CHUNK_BYTES = 8 * 2**20
+
+
+class Clipper:
+    """Dropout is off: a mask that followed a record's place in its batch would tie it to the others."""
+
+    def __init__(self, model: nn.Module, example: Records, activations: int, order: int) -> None:
+        """`example` is a few made-up records. `order` is that of the norm: 1 or 2."""
+        self._model, self._order, self._local = model, order, threading.local()
+        self.trainable = [name for name, p in model.named_parameters() if p.requires_grad]
+        self._parts: Callable[[Tensors, Tensor, Tensor], dict[str, Part]] = self._by_vmap
+        # Shifted, so that a layer that starts at zero hides no disagreement.
+        weights = {
+            name: value
+            + 0.01 * torch.arange(value.numel()).sin().view(value.shape) * (name in self.trainable)
+            for name, value in model.state_dict().items()
+        }
+        self._chunk, rows = len(example), np.arange(len(example))
+        expected = self.clipped_sum(weights, example, rows, 1e-3)
+        try:
+            self._form = CohortForm(model, example.x.shape[1:])
+            self._parts = self._by_layers
+            found = self.clipped_sum(weights, example, rows, 1e-3)
+            if not torch.allclose(found, expected, atol=1e-3 * float(expected.abs().max())):
+                raise Unbatchable("its cohort form has other gradients")
+        except (Unbatchable, RuntimeError, TypeError, KeyError):
+            self._parts = self._by_vmap
+        parts = self._parts(weights, *example.batch(rows)).values()
+        whole = sum(part[0][0].numel() for part in parts if len(part) == 1)
+        self._chunk = max(CHUNK_BYTES // (4 * (whole + activations + example.x[0].size)), 8)
+
+    @property
+    def is_fast(self) -> bool:
+        return self._parts == self._by_layers
+
+    def clipped_sum(self, weights: Tensors, records: Records, rows: Array, clip: float) -> Tensor:
+        """Flat, in the order of `trainable`. One record more or less changes it by at most `clip`."""
+        total = torch.zeros(sum(weights[name].numel() for name in self.trainable))
+        for at in range(0, len(rows), self._chunk):
+            parts = self._parts(weights, *records.batch(rows[at : at + self._chunk]))
+            norms = self._norms(torch.stack([self._size(parts[name]) for name in self.trainable], dim=1))
+            factors = (MARGIN * clip / norms).clamp_(max=1)
+            if not (sound := norms.isfinite()).all():
+                # Weights can be made to overflow on one record alone, and a NaN would show through any noise.
+                parts = {name: tuple(factor[sound] for factor in part) for name, part in parts.items()}
+                factors = factors[sound]
+            total += torch.cat([_weighted(parts[name], factors).ravel() for name in self.trainable])
+        return total
+
+    def _norms(self, rows: Tensor) -> Tensor:
+        norms: Tensor = torch.linalg.vector_norm(rows.flatten(1), self._order, dim=1)
+        return norms.clamp_(min=LEAST_NORM)
+
+    def _size(self, part: Part) -> Tensor:
+        """An outer product's norm is the product of its factors' norms, so it is never formed."""
+        return self._norms(part[0]) if len(part) == 1 else self._norms(part[0]) * self._norms(part[1])
+
+    def _by_layers(self, weights: Tensors, x: Tensor, y: Tensor) -> dict[str, Part]:
+        """One backward pass. Every operation of a cohort form keeps the records apart."""
+        step = Pass({name: value[None] for name, value in weights.items()}, [len(x)], None)
+        with torch.enable_grad():
+            loss = losses(self._form(step, x[None])[0], y).sum()
+        layers = [*step.products, *step.convolutions]
+        if max(Counter(name for name, _, _ in layers).values()) > 1:
+            raise Unbatchable("a layer is used twice")
+        parts: dict[str, Part] = {}
+        for (name, inputs, _), pull in zip(
+            layers, torch.autograd.grad(loss, [output for _, _, output in layers]), strict=True
+        ):
+            prefix = name.removesuffix("weight")
+            if pull.ndim == 3:
+                parts[name], parts[f"{prefix}bias"] = (pull[0], inputs[0].detach()), (pull[0],)
+                continue
+            layer = self._model.get_submodule(prefix.removesuffix("."))
+            assert isinstance(layer, nn.Conv2d)
+            patches = unfold(inputs.detach(), layer.kernel_size, layer.dilation, layer.padding, layer.stride)  # type: ignore[arg-type]
+            by_group = pull.reshape(len(x), layer.groups, -1, patches.shape[2])
+            parts[name] = (by_group @ patches.unflatten(1, (layer.groups, -1)).mT,)
+            parts[f"{prefix}bias"] = (pull.sum((2, 3)),)
+        return parts
+
+    def _by_vmap(self, weights: Tensors, x: Tensor, y: Tensor) -> dict[str, Part]:
+        """Any model. Each record passes through it alone, so none can touch another's gradient."""
+        if not hasattr(self._local, "model"):
+            # `functional_call` swaps a module's weights while it runs.
+            self._local.model = copy.deepcopy(self._model).eval()
+
+        def loss(trained: Tensors, record: Tensor, label: Tensor) -> Tensor:
+            scores = functional_call(self._local.model, weights | trained, record[None], tie_weights=False)
+            return losses(scores.reshape(1, -1), label[None]).sum()
+
+        gradients = vmap(grad(loss), (None, 0, 0))({name: weights[name] for name in self.trainable}, x, y)
+        return {name: (each.reshape(len(x), -1),) for name, each in gradients.items()}
+
+
+def _weighted(part: Part, factors: Tensor) -> Tensor:
+    return factors @ part[0].flatten(1) if len(part) == 1 else (part[0] * factors[:, None]).T @ part[1]

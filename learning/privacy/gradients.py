@@ -1,0 +1,154 @@
+"""`gaussian` and `laplace`: SGD on the holder, with each record's gradient clipped and each step noised."""
+
+import math
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from learning import plugins
+from learning.anatomy import shares_parameters
+from learning.arrays import Array, Arrays
+from learning.errors import InputError
+from learning.privacy.clipping import Clipper
+from learning.privacy.mechanism import Mechanism, Setting
+from learning.privacy.noise import Noise, on_grid
+from learning.records import Records
+from learning.streams import stream
+from learning.task import Gate, Task, descend
+from learning.trainer import Trainer
+
+
+class GradientNoise(Mechanism):
+    order: int
+    deviation: float
+    """Of a standard draw."""
+
+    def __init__(self, trainer: Trainer, setting: Setting) -> None:
+        super().__init__(trainer, setting)
+        self.clip, self.batch = setting.privacy.clip, setting.records * self.terms.rate
+        for name, layer in trainer.body.named_modules():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm) or getattr(
+                layer, "track_running_stats", False
+            ):
+                raise InputError(
+                    f"{self.terms.mechanism} cannot protect a model with {type(layer).__name__} ({name}), "
+                    "which mixes a batch's records. Use GroupNorm or LayerNorm."
+                )
+        if shares_parameters(trainer.body):
+            raise InputError(
+                f"{self.terms.mechanism} needs a model that holds each parameter under one name."
+            )
+        x = stream(0, "example").random((3, *trainer.body_shape), np.float32)
+        example = Records(x, np.zeros(3, trainer.records.y.dtype))
+        with plugins.blamed_on(self.terms.mechanism, "taking the model's gradient for each record"):
+            self.clipper = Clipper(trainer.body, example, trainer.anatomy.activations, self.order)
+        trainer.private_steps = self.train
+
+    @abstractmethod
+    def scale(self, level: float) -> float:
+        """Of the noise on each value of a step's clipped sum."""
+
+    @abstractmethod
+    def draw(self, noise: Noise, honest: Array) -> Array: ...
+
+    def train(self, task: Task, gate: Gate | None) -> Arrays:
+        """The steps and the sampling follow the terms. The task's own epochs and batch size are not read."""
+        records, rows = (
+            self.trainer.encoded(self.trainer.records),
+            self.trainer.rows(task.vehicle, 0, task.until),
+        )
+        noise, scale = self.noise(task.vehicle, task.number), self.scale(self.terms.level(task.level))
+        values = {name: torch.tensor(array) for name, array in task.state.items()}
+        trained = {name: values[name] for name in self.clipper.trainable}
+        velocities = {name: torch.zeros_like(value) for name, value in trained.items() if task.momentum}
+        for step in range(self.terms.steps):
+            gated = {name: gate(name, value[None])[0] for name, value in trained.items()} if gate else {}
+            chosen = rows[noise.sample(len(rows), self.terms.rate)]
+            total = self.clipper.clipped_sum(values | gated, records, chosen, self.clip).numpy()
+            mean = torch.from_numpy(on_grid(total, self.draw(noise, total), scale)).div_(self.batch)
+            parts = mean.split([value.numel() for value in trained.values()])
+            for (name, value), part in zip(trained.items(), parts, strict=True):
+                descend(value, part.view(value.shape), velocities.get(name), task, self._rate(task, step))
+        return {name: value.numpy() for name, value in values.items()}
+
+    def upload_scale(self, task: Task) -> float:
+        """The scale of all the noise that has gone into each uploaded weight."""
+        weight = squares = 0.0
+        for step in reversed(range(self.terms.steps)):
+            weight = self._rate(task, step) + task.momentum * weight
+            squares += weight**2
+        return self.scale(self.terms.level(task.level)) * math.sqrt(squares) / self.batch
+
+    def _rate(self, task: Task, step: int) -> float:
+        return task.rate(step * task.epochs // self.terms.steps)
+
+    def learning_rate(self, usual: float, level: float) -> float:
+        """As large as keeps a run's noise, averaged over the holders, below the size of the weights."""
+        noise, stride = WANDER[self.trainer.front is not None]
+        steps = self.terms.steps * min(self.terms.releases, self.setting.training.rounds)
+        wander = self.scale(level) * self.deviation / self.batch * math.sqrt(steps / self.setting.holders)
+        rate = min(noise / wander, stride / self.clip * self.shrinkage())
+        return rate * usual / 0.05 * (1 - self.setting.training.momentum)
+
+    def shrinkage(self) -> float:
+        return 1.0
+
+
+WANDER = {False: [0.05, 1.0], True: [0.1, 2.0]}
+
+
+class Gaussian(GradientNoise):
+    """DP-SGD (Abadi et al., CCS 2016), with Poisson sampling."""
+
+    order, deviation = 2, 1.0
+
+    def sigma(self, level: float) -> float:
+        from learning.privacy.accounting import sigma_for  # Slow to import, and only this mechanism needs it.
+
+        terms = self.terms
+        at_cap, own = (
+            sigma_for(epsilon, terms.delta, terms.rate, terms.steps * terms.releases)
+            for epsilon in (terms.epsilon, level)
+        )
+        return max(at_cap, own)
+
+    def scale(self, level: float) -> float:
+        return self.sigma(level) * self.clip
+
+    def draw(self, noise: Noise, honest: Array) -> Array:
+        return noise.gaussian(honest)
+
+    def epsilon(self, levels: Sequence[float]) -> float:
+        from learning.privacy.accounting import epsilon_of, resolution_for
+
+        if not levels:
+            return 0.0
+        terms, sigmas = self.terms, Counter(map(self.sigma, levels))
+        steps = {sigma: count * terms.steps for sigma, count in sorted(sigmas.items())}
+        resolution = resolution_for(max(levels), terms.steps * terms.releases)
+        return min(epsilon_of(steps, terms.rate, terms.delta, resolution), max(levels))
+
+    def load(self, levels: Sequence[float]) -> float:
+        return sum(count / self.sigma(level) ** 2 for level, count in Counter(levels).items())
+
+
+class Laplace(GradientNoise):
+    """Whole batches, because pure composition is linear and every further step costs its full share."""
+
+    order, deviation = 1, math.sqrt(2)
+
+    def scale(self, level: float) -> float:
+        return self.clip * self.terms.steps * self.terms.releases / level
+
+    def draw(self, noise: Noise, honest: Array) -> Array:
+        return noise.laplace(honest)
+
+    def epsilon(self, levels: Sequence[float]) -> float:
+        return min(math.fsum(levels) / self.terms.releases, self.terms.epsilon)
+
+    def shrinkage(self) -> float:
+        return math.sqrt(self.trainer.anatomy.parameters)

@@ -1,0 +1,110 @@
+"""Asking a live RSU for predictions over MQTT, as a vehicle does."""
+
+import asyncio
+import dataclasses
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+
+import aiomqtt
+import numpy as np
+
+from broker import codec, topics
+from broker.endpoint import Endpoint, parse_url
+from broker.errors import BrokerError, ProtocolError
+from broker.messages import Answer, Ask
+from broker.mqtt import client_for
+from broker.parcel import pack_arrays, unpack_arrays
+from learning.arrays import Array
+from learning.errors import InputError, nearest
+from scenarios.cast import Cast
+
+LIVE_FILE = "live.json"
+PATIENCE = 5.0
+MOST_A_REQUEST = 256
+
+
+@dataclass(frozen=True)
+class Service:
+    """How to reach the RSUs of a live run. It stands in the run folder while the run lasts."""
+
+    run: str
+    rsus: list[str]
+    input_shape: list[int]
+    outputs: int
+    private_broker: dict[str, object] | None
+    """A user's own broker is never written down."""
+
+    @classmethod
+    def of_run(cls, cast: Cast, name: str, private: Endpoint | None) -> "Service":
+        data = cast.learner.data
+        return cls(
+            name,
+            cast.world.sites.names,
+            list(data.input_shape),
+            data.outputs,
+            vars(private) if private else None,
+        )
+
+    @contextmanager
+    def announced(self, folder: Path) -> Iterator[None]:
+        path, draft = folder / LIVE_FILE, folder / f".{LIVE_FILE}.part"
+        # Readable by its owner alone, because it holds the private broker's password.
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            json.dump(dataclasses.asdict(self), file)
+        draft.replace(path)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+    @classmethod
+    def of(cls, folder: Path) -> "Service":
+        try:
+            return cls(**json.loads((folder / LIVE_FILE).read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(
+                f'{folder} is not the folder of a live run with edge.mode = "train" that is still going. '
+                "Leave out --rsu to use its last model."
+            ) from error
+
+    async def ask(self, rsu: str, x: Array, broker: str | None) -> tuple[Array, list[float]]:
+        """The model's outputs for `x`, and the seconds that each request took."""
+        if rsu not in self.rsus:
+            raise InputError(f"The run has no RSU {rsu}. {nearest(rsu, self.rsus)}")
+        if not (broker or self.private_broker):
+            raise InputError("The run is on a broker of your own. Name it again with --broker URL.")
+        size = max(min(MOST_A_REQUEST, codec.MAX_CHUNK_BYTES // max(x[0].nbytes, 4 * self.outputs)), 1)
+        me, peer = topics.address("vehicle", f"asker-{secrets.token_hex(4)}"), topics.address("rsu", rsu)
+        outputs, seconds = [], []
+        try:
+            endpoint = parse_url(broker) if broker else Endpoint(**self.private_broker)  # type: ignore[arg-type]
+            async with client_for(endpoint, secrets.token_hex(8)) as client:
+                await client.subscribe(topics.topic(self.run, topics.ROAD, me, peer), qos=1)
+                for serial, at in enumerate(range(0, len(x), size)):
+                    began, ask = perf_counter(), Ask(serial, pack_arrays({"x": x[at : at + size]}))
+                    await client.publish(
+                        topics.topic(self.run, topics.ROAD, peer, me), codec.encode(ask), qos=1
+                    )
+                    answer = await asyncio.wait_for(_answer(client, serial), PATIENCE)
+                    if answer.refusal:
+                        raise InputError(f"RSU {rsu} refused: {answer.refusal}.")
+                    outputs.append(unpack_arrays(answer.outputs)["outputs"])
+                    seconds.append(perf_counter() - began)
+        except asyncio.TimeoutError:
+            raise InputError(f"RSU {rsu} did not answer in {PATIENCE:g} s. Is the run still going?") from None
+        except (aiomqtt.MqttError, BrokerError, ProtocolError) as error:
+            raise InputError(f"Cannot reach RSU {rsu}: {error}. Is the run still going?") from error
+        return np.concatenate(outputs), seconds
+
+
+async def _answer(client: aiomqtt.Client, serial: int) -> Answer:
+    while True:
+        message = codec.decode((await anext(client.messages)).payload)
+        if isinstance(message, Answer) and message.serial == serial:
+            return message

@@ -1,0 +1,77 @@
+"""`roadfed predict`: answers for a user's own inputs, from a run folder's model or from a live RSU."""
+
+import asyncio
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import safetensors
+import safetensors.numpy
+import torch
+
+from cloud.node import MODEL_FILE
+from learning.arrays import Array
+from learning.data import read_inputs
+from learning.errors import InputError
+from learning.models import build_model
+from learning.serial import outputs_of, with_weights
+from learning.tabular.recipe import Questions, Recipe
+from learning.text import read_text
+from roadfed.asking import LIVE_FILE, Service
+from roadfed.folder import RECIPE_FILE, read_summary
+from scenarios.schema import Scenario
+
+BATCH = 256
+
+
+def predict(
+    folder: str | os.PathLike[str],
+    inputs: str | os.PathLike[str],
+    rsu: str | None = None,
+    broker: str | None = None,
+) -> pd.DataFrame:
+    """A row for each answer. With `rsu`, that RSU of the live run in `folder` gives them."""
+    folder, inputs = Path(folder).expanduser(), Path(inputs).expanduser()
+    if broker and not rsu:
+        raise InputError("--broker is for asking a live RSU. Name one with --rsu.")
+    if rsu or (folder / LIVE_FILE).exists():
+        service = Service.of(folder)
+        shape, count = tuple(service.input_shape), service.outputs
+    else:
+        summary = read_summary(folder)
+        shape, count = tuple(summary["input_shape"]), summary["outputs"]
+    questions = _from_table(folder, inputs) if (folder / RECIPE_FILE).exists() else None
+    x = questions.x if questions else read_inputs(inputs, shape)
+    if rsu:
+        # On a thread of its own, so that the caller may be in an event loop.
+        with ThreadPoolExecutor(1) as thread:
+            outputs, _ = thread.submit(asyncio.run, service.ask(rsu, x, broker)).result()
+    else:
+        outputs = _from_model(folder, x, count)
+    if questions:
+        return questions.answers(outputs)
+    best = torch.tensor(outputs).softmax(1).max(1)
+    return pd.DataFrame({"record": range(len(x)), "prediction": best.indices, "probability": best.values})
+
+
+def _from_table(folder: Path, inputs: Path) -> Questions:
+    text = read_text(folder / RECIPE_FILE)
+    try:
+        recipe = Recipe.parse(text)
+    except InputError as error:
+        raise InputError(f"{folder / RECIPE_FILE}: {error}") from error
+    return recipe.questions(inputs)
+
+
+def _from_model(folder: Path, x: Array, outputs: int) -> Array:
+    name = Scenario.load(folder / "scenario.toml").model.name
+    blank = build_model(name, x.shape[1:], outputs)
+    try:
+        model = with_weights(blank, safetensors.numpy.load((folder / MODEL_FILE).read_bytes())).eval()
+    except OSError as error:
+        raise InputError(f"{folder / MODEL_FILE}: {error.strerror}.") from error
+    except (safetensors.SafetensorError, RuntimeError) as error:
+        raise InputError(f"{folder / MODEL_FILE} is damaged, or {name} has changed since the run.") from error
+    return np.concatenate([outputs_of(model, part).numpy() for part in torch.from_numpy(x).split(BATCH)])

@@ -1,0 +1,53 @@
+"""A vehicle stays with one RSU while it can hear it, and then takes the nearest."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+
+from broker.contract import Connect, Disconnect, LinkDown, LinkUp, Moved, Received, Seconds, Subscribe
+from broker.courier import Happening
+from broker.messages import Beacon, Gone
+from broker.node import CourierNode
+from broker.records import HandedOver
+from broker.topics import EVERYONE
+
+
+@dataclass
+class Roaming(CourierNode):
+    address: str
+    rsu: str | None = field(default=None, kw_only=True)
+    """The RSU that it is attached to, which is also the name of the link."""
+    last_rsu: str | None = field(default=None, kw_only=True)
+
+    def react(self, happening: Happening, now: Seconds) -> None:
+        match happening:
+            case Moved(in_range) if self.rsu not in in_range:
+                self._hand_over(in_range[0] if in_range else None)
+            case LinkUp(rsu):
+                self.do(Subscribe(rsu, self.address, rsu), Subscribe(rsu, EVERYONE, rsu))
+            case Received(_, rsu, Beacon()):
+                self.lose_contact()
+                if self.last_rsu not in (None, rsu):
+                    self.record(HandedOver(rsu))
+                self.last_rsu = rsu
+                self.greet(rsu)
+            case LinkDown() | Received(message=Gone()):
+                self.lose_contact()
+            case _:
+                self.work(happening, now)
+
+    @abstractmethod
+    def work(self, happening: Happening, now: Seconds) -> None: ...
+
+    @abstractmethod
+    def greet(self, rsu: str) -> None: ...
+
+    @abstractmethod
+    def lose_contact(self) -> None: ...
+
+    def _hand_over(self, rsu: str | None) -> None:
+        if self.rsu:
+            self.lose_contact()
+            self.do(Disconnect(self.rsu))
+        self.rsu = rsu
+        if rsu:
+            self.do(Connect(rsu, tell=rsu))
