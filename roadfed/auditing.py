@@ -21,6 +21,8 @@ from scenarios.cast import Cast
 from scenarios.schema import Scenario
 
 MOST_SUSPECTS, LEAST_SUSPECTS = 10_000, 20
+BEYOND_DOUBT = 0.9999
+"""The confidence of an accusation. At 95%, chance alone would accuse a tight mechanism now and then."""
 
 
 def audit(
@@ -60,7 +62,10 @@ def audit(
 
         scores, heads = canary_scores(trials.cast(scenario.seed), canaries)
         done()
-    bound = epsilon_lower_bound(scores, heads, stated["delta"] or 0.0)
+    bound, beyond_doubt = (
+        epsilon_lower_bound(scores, heads, stated["delta"] or 0.0, sure)
+        for sure in (CONFIDENCE, BEYOND_DOUBT)
+    )
     return {
         "accuracy": test.accuracy,
         "mae": test.mae,
@@ -68,7 +73,7 @@ def audit(
         "delta": stated["delta"],
         "epsilon_lower_bound": bound,
         "confidence": CONFIDENCE,
-        "contradicts_epsilon": stated["epsilon"] is not None and bound > stated["epsilon"],
+        "contradicts_epsilon": stated["epsilon"] is not None and beyond_doubt > stated["epsilon"],
         "canaries": canaries,
         "members": int(member.sum()),
         "non_members": int((~member).sum()),
@@ -107,7 +112,7 @@ def describe(figures: dict[str, Any]) -> str:
         stated = f"epsilon {f['epsilon']:.3g}, delta {f['delta']:g}"
     lines = [
         f"Stated          {stated}",
-        f"Canaries        epsilon is at least {f['epsilon_lower_bound']:.3g}, with {CONFIDENCE:.0%} confidence",
+        f"Canaries        epsilon is at least {f['epsilon_lower_bound']:.3g} ({CONFIDENCE:.0%} confidence)",
         *(
             f"{name:15} finds {f[key]['tpr_at_1pct_fpr']:.1%} of members at 1% false positives "
             f"(guessing finds 1%); AUC {f[key]['auc']:.3f}"

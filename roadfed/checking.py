@@ -16,6 +16,7 @@ def check(scenario: Scenario) -> dict[str, Any]:
     with single_threaded_torch():
         cast = Cast(scenario)
     world, learner, training = cast.world, cast.learner, scenario.training
+    terms = learner.privacy.terms if learner.privacy else None
     tracks, contacts = world.tracks, world.contacts
     samples = int(np.median(list(map(learner.samples, learner.shards))))
     computing = cast.training_seconds(samples, training.epochs, training.batch_size)
@@ -48,6 +49,9 @@ def check(scenario: Scenario) -> dict[str, Any]:
         "update_fits_deadline": needed <= training.deadline,
         "round_seconds": whole_round,
         "round_fits_deadline": whole_round <= training.deadline,
+        "epsilon": terms.epsilon if terms else None,
+        "participations": terms.releases if terms else None,
+        "learning_rate": cast.steering.rates[cast.steering.level],
         "engine": learner.trainer.engine,
         "engine_note": learner.trainer.why_serial,
     }
@@ -72,6 +76,12 @@ def describe(figures: dict[str, Any]) -> str:
         verdict = "It does not fit a typical contact: expect handovers in mid-update, and lost updates."
     else:
         verdict = "It fits a typical contact and the deadline."
+    privacy = ""
+    if f["epsilon"]:
+        privacy = (
+            f"\nPrivacy   epsilon {f['epsilon']:g} for each record, in {f['participations']} releases a holder; "
+            f"learning rate {f['learning_rate']:.3g}"
+        )
     return (
         f"Fleet     {f['vehicles']} vehicles{duration}, at a mean speed of {f['mean_speed']:.1f} m/s\n"
         f"Coverage  {f['rsus']} RSUs cover {f['coverage']:.1%} of vehicle time; {contact}\n"
@@ -79,5 +89,5 @@ def describe(figures: dict[str, Any]) -> str:
         f"about {f['samples_per_vehicle']} a vehicle) and {f['test_samples']} test records\n"
         f"Model     {f['parameters']} parameters, {f['update_bytes']} bytes an update; trains {engine}\n"
         f"Update    {f['update_seconds']:.1f} s to download, train and upload, with {f['vehicles_sharing']} "
-        f"on the channel. {verdict}"
+        f"on the channel. {verdict}{privacy}"
     )

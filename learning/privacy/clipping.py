@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
-from torch.nn.functional import unfold
+from torch.nn.grad import conv2d_weight
 
 from learning.arrays import Array
 from learning.loss import losses
@@ -35,24 +35,23 @@ class Clipper:
         """`example` is a few made-up records. `order` is that of the norm: 1 or 2."""
         self._model, self._order, self._local = model, order, threading.local()
         self.trainable = [name for name, p in model.named_parameters() if p.requires_grad]
-        self._parts: Callable[[Tensors, Tensor, Tensor], dict[str, Part]] = self._by_vmap
-        # Shifted, so that a layer that starts at zero hides no disagreement.
-        weights = {
-            name: value
-            + 0.01 * torch.arange(value.numel()).sin().view(value.shape) * (name in self.trainable)
-            for name, value in model.state_dict().items()
-        }
+        self._parts: Callable[[Tensors, Tensor, Tensor], dict[str, Part]] = self._by_layers
         self._chunk, rows = len(example), np.arange(len(example))
-        expected = self.clipped_sum(weights, example, rows, 1e-3)
+        trial = copy.deepcopy(model).eval()
+        for parameter in trial.parameters():
+            # Shifted, so that a layer that starts at zero hides no disagreement.
+            parameter.data += 0.01 * torch.arange(parameter.numel()).sin().view(parameter.shape)
+        weights, (x, y) = trial.state_dict(), example.batch(rows)
         try:
             self._form = CohortForm(model, example.x.shape[1:])
-            self._parts = self._by_layers
-            found = self.clipped_sum(weights, example, rows, 1e-3)
+            trained = list(map(trial.get_parameter, self.trainable))
+            expected = torch.cat([g.ravel() for g in torch.autograd.grad(losses(trial(x), y).sum(), trained)])
+            found = self.clipped_sum(weights, example, rows, 1e30)
             if not torch.allclose(found, expected, atol=1e-3 * float(expected.abs().max())):
                 raise Unbatchable("its cohort form has other gradients")
         except (Unbatchable, RuntimeError, TypeError, KeyError):
             self._parts = self._by_vmap
-        parts = self._parts(weights, *example.batch(rows)).values()
+        parts = self._parts(weights, x, y).values()
         whole = sum(part[0][0].numel() for part in parts if len(part) == 1)
         self._chunk = max(CHUNK_BYTES // (4 * (whole + activations + example.x[0].size)), 8)
 
@@ -100,9 +99,17 @@ class Clipper:
                 continue
             layer = self._model.get_submodule(prefix.removesuffix("."))
             assert isinstance(layer, nn.Conv2d)
-            patches = unfold(inputs.detach(), layer.kernel_size, layer.dilation, layer.padding, layer.stride)  # type: ignore[arg-type]
-            by_group = pull.reshape(len(x), layer.groups, -1, patches.shape[2])
-            parts[name] = (by_group @ patches.unflatten(1, (layer.groups, -1)).mT,)
+            # With each record as a group of its own, one convolution keeps their gradients apart.
+            each = conv2d_weight(
+                inputs.detach().flatten(0, 1)[None],
+                (len(x) * layer.out_channels, *layer.weight.shape[1:]),
+                pull.flatten(0, 1)[None],
+                layer.stride,
+                layer.padding,
+                layer.dilation,
+                len(x) * layer.groups,
+            )
+            parts[name] = (each.reshape(len(x), -1),)
             parts[f"{prefix}bias"] = (pull.sum((2, 3)),)
         return parts
 

@@ -31,7 +31,7 @@ def likelihood_ratios(target: Array, shadows: Array, inside: Array) -> Array:
     return np.asarray(densities[0] - densities[1])
 
 
-def epsilon_lower_bound(scores: Array, heads: Array, delta: float) -> float:
+def epsilon_lower_bound(scores: Array, heads: Array, delta: float, confidence: float = CONFIDENCE) -> float:
     """From canaries that fair coins decided, in one run (Steinke, Nasr and Jagielski, 2023)."""
     heads, bounds = heads[np.argsort(np.nan_to_num(scores), kind="stable")], []
     for share in GUESSED_SHARES:
@@ -41,7 +41,7 @@ def epsilon_lower_bound(scores: Array, heads: Array, delta: float) -> float:
         while high - low > 1e-4:
             middle = (low + high) / 2
             chance = p_value(len(heads), 2 * each, right, middle, delta)
-            low, high = (middle, high) if chance < (1 - CONFIDENCE) / len(GUESSED_SHARES) else (low, middle)
+            low, high = (middle, high) if chance < (1 - confidence) / len(GUESSED_SHARES) else (low, middle)
         bounds.append(low)
     return max(bounds)
 

@@ -21,6 +21,9 @@ from learning.streams import stream
 from learning.task import Gate, Task, descend
 from learning.trainer import Trainer
 
+# For the default learning rate: the noise that a weight may gather in a run, and the longest step.
+DEEP, LINEAR = (0.06, 1.5), (0.1, 2.0)
+
 
 class GradientNoise(Mechanism):
     order: int
@@ -88,17 +91,15 @@ class GradientNoise(Mechanism):
 
     def learning_rate(self, usual: float, level: float) -> float:
         """As large as keeps a run's noise, averaged over the holders, below the size of the weights."""
-        noise, stride = WANDER[self.trainer.front is not None]
+        noise, stride = LINEAR if self.trainer.front else DEEP
         steps = self.terms.steps * min(self.terms.releases, self.setting.training.rounds)
         wander = self.scale(level) * self.deviation / self.batch * math.sqrt(steps / self.setting.holders)
         rate = min(noise / wander, stride / self.clip * self.shrinkage())
         return rate * usual / 0.05 * (1 - self.setting.training.momentum)
 
     def shrinkage(self) -> float:
+        """About how much shorter than the clip a clipped gradient is, in the L2 norm."""
         return 1.0
-
-
-WANDER = {False: [0.05, 1.0], True: [0.1, 2.0]}
 
 
 class Gaussian(GradientNoise):

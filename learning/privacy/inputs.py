@@ -21,6 +21,9 @@ from learning.trainer import Trainer
 
 GUIDE_STEPS, GUIDE_BATCH, GUIDE_RATE = 300, 20, 0.05
 MOST_EXPLAINED = 500
+KEPT_RELEVANCE = 0.9
+LEAST_SHARE = 10.0
+"""Over the root of a class's records: the least epsilon that leaves a feature's class means readable."""
 MOST_PER_VALUE = 20.0
 """More epsilon than this buys a value nothing."""
 
@@ -75,6 +78,8 @@ class InputNoise(Mechanism):
         return Tranche.draw(design, x.numpy(), y.numpy(), self.noise(holder, len(earlier))).dump()
 
     def records(self, tranches: Sequence[bytes]) -> Records:
+        if not tranches:
+            return self.public.subset(slice(0))
         return joined([Tranche.load(data).records(self.trainer.body_shape) for data in tranches])
 
     def design(self, weights: Arrays, epsilon: float, earlier: Sequence[bytes] = ()) -> Design:
@@ -90,7 +95,7 @@ class InputNoise(Mechanism):
         if self.guided and len(x):
             relevance = self.relevance(self.guide(weights), known.subset(slice(MOST_EXPLAINED)), centre, kept)
             order = np.argsort(-relevance, kind="stable")
-            order = order[: self._count(relevance[order], epsilon - label[0], kept.ndim == 2)]
+            order = order[: self._count(relevance[order], epsilon - label[0])]
             kept, shares = kept[order], relevance[order]
         else:
             shares = np.ones(len(kept))
@@ -126,19 +131,13 @@ class InputNoise(Mechanism):
         low, high = _usual_range(self.public.y)
         return np.array([share, low, high - low])
 
-    def _count(self, descending: Array, epsilon: float, are_components: bool) -> int:
-        """Keep features while the least of them still gets a share that the fleet can average out."""
-        if self.setting.privacy.features:
-            return self.setting.privacy.features
+    def _count(self, descending: Array, epsilon: float) -> int:
+        """Keep most of the relevance, but no feature whose share the fleet's records cannot average out."""
         per_class = self.setting.records * self.setting.holders / self.setting.outputs
-        least = (
-            FLOOR[0] * epsilon ** FLOOR[1] * math.sqrt(6000 / per_class) * (FLOOR[2] if are_components else 1)
-        )
-        enough = int(np.count_nonzero(epsilon * descending / descending.cumsum() >= min(least, 2)))
-        return max(enough, 2)
-
-
-FLOOR = [0.05, 0.5, 1.0]
+        held = descending.cumsum()
+        affordable = epsilon * descending / held >= min(LEAST_SHARE / math.sqrt(per_class), 2)
+        needed = held - descending < KEPT_RELEVANCE * held[-1]
+        return self.setting.privacy.features or max(int(np.count_nonzero(affordable & needed)), 2)
 
 
 def _usual_range(values: Array) -> Array:

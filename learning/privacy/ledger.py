@@ -70,7 +70,7 @@ class Ledger:
     charges: list[Charge] = field(default_factory=list)
     tranches: tuple[bytes, ...] = ()
     """With input noise, each charge's noised records."""
-    last_round: int = 0
+    last_round: int | None = None
     """In which it was charged since it was opened."""
 
     @classmethod

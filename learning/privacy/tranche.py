@@ -13,7 +13,7 @@ from learning.records import Records
 TOP = 255
 """A noised value is a whole number from 0 to this, across its feature's range."""
 ROOM = 2.0
-"""How many times the clean records' spread the noised ones may keep for training."""
+"""For training, a feature keeps 1 + ROOM * its epsilon times the clean records' spread."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ class Tranche:
         else:
             classes = y
         middle = (design.features(design.centre[None])[0] - design.low) / design.span
-        features = design.low + design.span * _tamed(values, classes, middle, ROOM * design.spread)
+        room = ((1 + ROOM * design.epsilons) * design.spread).astype(np.float32)
+        features = design.low + design.span * _tamed(values, classes, middle, room)
         x = np.tile(design.centre, (len(y), 1))
         if design.kept.ndim == 1:
             x[:, design.kept] = features

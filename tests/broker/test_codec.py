@@ -25,6 +25,9 @@ NOTES = [
     m.Manifest(1, {"vehicle:a": 7}),
     m.Weights(1, {"vehicle:a": 7.0}),
     m.Partial(1),
+    m.Spent(("vehicle:a", "rsu:b")),
+    m.Progress(1, 2, 30, 0.5),
+    m.Serve(4),
 ]
 ARRAYS = st.dictionaries(
     st.text(max_size=40),
@@ -34,7 +37,16 @@ ARRAYS = st.dictionaries(
 
 
 @pytest.mark.parametrize(
-    "message", [m.Beacon(), m.Gone(), m.Want(1, 2, 3), m.Done(9), *(m.Offer(1, 0, 0, n) for n in NOTES)]
+    "message",
+    [
+        m.Beacon(),
+        m.Gone(),
+        m.Want(1, 2, 3),
+        m.Done(9),
+        m.Ask(1, b"x"),
+        m.Answer(1, 2, b"", "no"),
+        *(m.Offer(1, 0, 0, n) for n in NOTES),
+    ],
 )
 def test_messages_survive_the_wire(message):
     assert decode(encode(message)) == message
