@@ -48,13 +48,17 @@ class Agent:
     schedule: list[int] = field(default_factory=list)
     """Levels to take in turn, in place of choosing."""
     suspicion: float = 0.0
+    floor: int = 0
+    """The lowest level that it will take."""
 
     def choose(self) -> float:
         """The next round's level."""
         if self.schedule:
             self.level = self.schedule.pop(0)
             return self.levels[self.level]
-        possible = [place for place, move in enumerate(MOVES) if 0 <= self.level + move < len(self.levels)]
+        possible = [
+            place for place, move in enumerate(MOVES) if self.floor <= self.level + move < len(self.levels)
+        ]
         if self.rng and self.rng.random() < self.exploration:
             self.level += MOVES[self.rng.choice(possible)]
         else:
@@ -72,7 +76,9 @@ class Agent:
         return self.suspicion > self.threshold
 
     def go_back(self, loss: float) -> None:
+        """The older model hides the attack from the agent, so it also gives up the level that was poisoned."""
         self.losses[-1], self.suspicion = sound(loss), 0.0
+        self.floor = min(self.level + 1, len(self.levels) - 1)
 
 
 def sound(loss: float) -> float:

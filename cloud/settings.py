@@ -7,7 +7,7 @@ from learning.section import Section
 
 class TuneSettings(Section, title="tune"):
     episodes: int = Field(
-        default=200, ge=20, le=10**6, description="Attacked runs to learn from. Each has a clean twin."
+        default=160, ge=20, le=10**6, description="Attacked runs to learn from. Each has a clean twin."
     )
     levels: int = Field(
         default=7, ge=2, le=10, description="Levels of epsilon: `privacy.epsilon`, its half, and so on."

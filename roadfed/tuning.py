@@ -55,7 +55,7 @@ class Arena:
     def _run(self, agent: Agent, seed: int, attack: dict[str, object]) -> tuple[list[int], list[float]]:
         cast, agent = (
             self._trials.cast(seed, attack=attack, privacy=self._privacy),
-            dataclasses.replace(agent),
+            dataclasses.replace(agent, schedule=list(agent.schedule)),
         )
         agent.threshold = math.inf
         cast.steering = steered_by(agent, cast.scenario, cast.learner, cast.initial_state)

@@ -49,7 +49,7 @@ def build_mechanism(
     if kind is Laplace and isinstance(algorithm, RankVote):
         raise InputError('rank-vote works with "gaussian", "lrp-laplace" and "input-laplace", not "laplace".')
     holders = len(trainer.shards)
-    records = privacy.records or max(round(sum(map(len, trainer.shards.values())) / holders), 1)
+    records = privacy.records or _roughly(sum(map(len, trainer.shards.values())) / holders)
     releases = privacy.participations or expected_participations(training, holders)
     rate, steps = 1.0, 0 if kind is InputNoise else training.epochs
     if kind is Gaussian:
@@ -70,6 +70,11 @@ def build_mechanism(
         holders, math.ceil((training.vehicles_per_round or holders) * training.rounds / releases)
     )
     return kind(trainer, Setting(privacy, training, terms, records, taking_part, outputs, public, seeded))
+
+
+def _roughly(count: float) -> int:
+    """The nearest power of the root of 2. The exact mean would give away a lone holder's count."""
+    return round(2 ** (round(2 * math.log2(max(count, 1))) / 2))
 
 
 def expected_participations(training: TrainingSettings, holders: int) -> int:

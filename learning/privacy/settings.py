@@ -28,7 +28,7 @@ class PrivacySettings(Section, title="privacy"):
         default=None,
         ge=1,
         le=10**9,
-        description="The public stand-in for a holder's record count. Unset, the fleet's mean.",
+        description="The public stand-in for a holder's record count. Unset, roughly the fleet's mean.",
     )
     features: int | None = Field(
         default=None, ge=1, description="How many features `lrp-laplace` keeps. Unset, by the budget."

@@ -62,7 +62,7 @@ def test_each_rounds_epsilon_is_what_opacus_makes_of_its_steps(toy):
     rounds = run(private(toy, "gaussian", training__batch_size=8)).rounds
     second = PRVAccountant()
     for number, epsilon in zip(rounds["round"], rounds["epsilon"], strict=True):
-        second.history = [(sigma_for(3.0, 1e-5, 1 / 7, 21), 1 / 7, 7 * number)]
+        second.history = [(sigma_for(3.0, 1e-5, 1 / 8, 24), 1 / 8, 8 * number)]
         assert epsilon == pytest.approx(second.get_epsilon(1e-5), rel=0.01)
 
 
@@ -137,7 +137,7 @@ def test_what_a_vehicle_sends_and_when_does_not_tell_how_many_records_it_has(toy
 
 def test_the_run_folder_holds_no_vehicles_count_or_labels(toy):
     vehicles = run(private(toy, "gaussian", data__partition="dirichlet")).vehicles
-    assert set(vehicles["samples"]) == {56}
+    assert set(vehicles["samples"]) == {64}
     assert vehicles["accuracy"].isna().all()
 
 

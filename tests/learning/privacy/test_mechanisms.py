@@ -65,8 +65,8 @@ def test_each_sampled_step_gets_the_noise_that_was_accounted_for(toy):
     )
     learner = Cast(scenario).learner
     learner.trainer.shards = {"v0": np.zeros(0, int)}
-    # 56 records a vehicle make 7 batches.
-    expected = sigma_for(3.0, 1e-5, 1 / 7, 3 * 14) * math.sqrt(14) * 7
+    # 56 records a vehicle count as 64, which make 8 batches.
+    expected = sigma_for(3.0, 1e-5, 1 / 8, 3 * 16) * math.sqrt(16) * 8
     assert gradient_sum(learner).std() == pytest.approx(expected, rel=0.02)
 
 
