@@ -15,7 +15,7 @@ from scenarios.world import World
 BLUE, ORANGE, GREY, GREEN = "#1f63b5", "#d9670b", "#c3c8cf", "#2d8659"
 MOST_LEGS, MOST_VEHICLES, MOST_CLASSES = 15_000, 5_000, 200
 MOST_TRUST_MARKS = 20_000
-LEGEND = {"orientation": "h", "y": 1.12}
+LEGEND = {"orientation": "h", "y": 1.02, "yanchor": "bottom"}
 
 Figure = dict[str, Any]
 

@@ -109,10 +109,12 @@ def errors_by_group(result: Result) -> Figure:
 
 
 def waits(result: Result) -> Figure:
-    milliseconds = (1000 * result.predictions["seconds"]).round(3)
-    bars = {"type": "histogram", "x": milliseconds[:: len(milliseconds) // 20_000 + 1].tolist(), "nbinsx": 40}
-    layout = {"xaxis": axis("Wait for a prediction (ms)", rangemode="tozero"), "yaxis": axis("Requests")}
-    return {"data": [bars | {"marker": {"color": BLUE}}], "layout": layout}
+    shares = [percent / 100 for percent in range(101)]
+    milliseconds = values(1000 * result.predictions["seconds"].quantile(shares))
+    line = _line(milliseconds, shares, "Requests answered", BLUE)
+    return _figure(
+        [line], axis("Wait for a prediction (ms)", rangemode="tozero"), share_axis("Within this time")
+    )
 
 
 def score_against_epsilon(runs: pd.DataFrame, measure: str) -> Figure:

@@ -133,3 +133,24 @@ def test_a_file_that_shadows_one_of_our_packages_is_named(tmp_path):
         [sys.executable, "-c", "import roadfed"], cwd=tmp_path, capture_output=True, text=True
     )
     assert "scenarios.py hides roadfed's own package" in done.stderr
+
+
+def test_tune_then_run_then_predict_then_audit(roadfed, toy_file, toy_files, tmp_path):
+    private = [
+        toy_file,
+        "--set=privacy.mechanism=gaussian",
+        "--set=fleet.vehicles=3",
+        "--set=training.rounds=2",
+    ]
+    tuning = ["tune", *private, "--set=tune.episodes=20", "--out", "agents/p.json", "--json"]
+    assert json.loads(roadfed(*tuning)[1])["levels"][-2:] == [1.5, 3]
+    assert "cumulative reward" in (tmp_path / "agents/p.json.html").read_text()
+    assert roadfed(*tuning)[0] == 2
+    status, out, _ = roadfed("run", *private, "--set=privacy.policy=agents/p.json", "--out", "run")
+    assert (status, "Privacy   epsilon 3 and delta 1e-05" in out, "alarms" in out) == (0, True, True)
+    lines = roadfed("predict", "run", toy_files["data.source"])[1].splitlines()
+    assert (lines[0], len(lines)) == ("record,prediction,probability", 201)
+    assert len(json.loads(roadfed("predict", "run", toy_files["data.source"], "--json")[1])) == 200
+    status, out, _ = roadfed("audit", *private, "--canaries=100")
+    assert (status, out.count("at 1% false positives")) == (0, 2)
+    assert roadfed("audit", *private, "--shadows=3")[0] == 2
