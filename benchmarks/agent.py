@@ -20,6 +20,7 @@ from cloud.policy import Policy
 from cloud.qlearning import rewards
 from learning.cores import single_threaded_torch
 from roadfed import Scenario
+from roadfed.result import conclude
 from roadfed.trials import Trials, played
 from roadfed.tuning import Arena
 
@@ -57,8 +58,8 @@ def alarms(scenario, policy_file, first_seed):
         cast = trials.cast(seed, attack=attack)
         if not watching:
             cast.steering.agent.threshold = math.inf
-        rounds = played(cast).rounds
-        return 100 * rounds[-1].accuracy, any(done.alarm for done in rounds)
+        summary = conclude(cast, played(cast), None).summary
+        return 100 * summary["accuracy"], summary["alarms"] > 0
 
     clean = {seed: run(seed, {}) for seed in range(first_seed, first_seed + 60)}
     print(f"clean: {sum(alarm for _, alarm in clean.values())} of 60 runs have an alarm", end="; ")

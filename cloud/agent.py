@@ -76,7 +76,7 @@ class Agent:
         return self.suspicion > self.threshold
 
     def go_back(self, loss: float) -> None:
-        """The older model hides the attack from the agent, so it also gives up the level that was poisoned."""
+        """The older model hides the attack from the agent, so it also gives up the poisoned level."""
         self.losses[-1], self.suspicion = sound(loss), 0.0
         self.floor = min(self.level + 1, len(self.levels) - 1)
 

@@ -17,6 +17,8 @@ class ServiceCloud(Cloud):
     drop: float | None
     serve_after: Seconds
     progress: dict[str, Progress] = field(default_factory=dict)
+    overdue: bool = False
+    """The interval is over, and no RSU has a lesson to hand in yet."""
     ending: Ending | None = None
     """Set while the RSUs serve the last model."""
 
@@ -40,13 +42,17 @@ class ServiceCloud(Cloud):
             return "drop"
         if self.new_records and sum(own.new_records for own in reports) >= self.new_records:
             return "data"
-        return "time" if timed_out else None
+        ready = any(own.lessons for own in reports) or self._all_spent
+        return "time" if self.overdue and ready else None
 
     def _next_phase(self, timed_out: bool) -> None:
         if self.ending:
             super()._end(self.ending)
+        elif self.phase == "open" and timed_out:
+            self.overdue = True
         else:
             super()._next_phase(timed_out)
+            self.overdue = False
 
     def _outlive_the_world(self) -> None:
         """The RSUs need no vehicles to train."""

@@ -16,7 +16,7 @@ from learning.defences.choice import build_defence
 from learning.errors import InputError
 from learning.fedavg import FedAvg
 from learning.models import build_model
-from learning.partition import deal, partition_of
+from learning.partition import deal
 from learning.privacy.choice import build_mechanism
 from learning.privacy.inputs import InputNoise
 from learning.privacy.settings import PrivacySettings
@@ -26,8 +26,6 @@ from learning.settings import AttackSettings, DataSettings, DefenceSettings, Mod
 from learning.streams import stream
 from learning.task import Task
 from learning.trainer import Trainer
-
-DEALING = {"source", "alpha", "shards_per_vehicle", "samples_per_vehicle", "target", "time", "group"}
 
 
 class Settings(Protocol):
@@ -57,6 +55,10 @@ class Learner:
         """`holders` have the data: vehicles, or in the edge service RSUs. `relays` are the other RSUs."""
         training, self.data = settings.training, data
         held_back, shards = deal(data, len(holders), settings.data, settings.seed)
+        if settings.privacy.mechanism != "none":
+            # A record held twice would count twice, and an order by label would give the labels away.
+            order = stream(settings.seed, "private order")
+            shards = [order.permutation(np.unique(shard)) for shard in shards]
         self.validation = data.train.subset(held_back)
         self._check_target(training)
         self.shards: Mapping[str, Array] = dict(zip(holders, shards, strict=True))
@@ -80,22 +82,21 @@ class Learner:
                 self.algorithm.blank_update(),
                 self.algorithm.blank_partial(),
             )
-        with plugins.blamed_on(settings.defence.kind, "setting up the defence"):
-            self.defence = build_defence(
-                self.algorithm, settings.defence, self.validation, settings.data.public
-            )
-            evidence = self.defence.evidence(self.initial_state, self.blank_update)
-            self.blank_evidence: Arrays = {name: np.asarray(array) for name, array in evidence.items()}
-        dealing = settings.data.model_dump(include=DEALING), partition_of(data, settings.data), len(held_back)
         self.privacy = build_mechanism(
             self.algorithm,
             settings.privacy,
             self.validation.subset(slice(settings.data.public)),
             data.outputs,
-            repr((settings.seed, len(holders), dealing)),
             seeded=seeded,
             in_tranches=in_tranches,
         )
+        with plugins.blamed_on(settings.defence.kind, "setting up the defence"):
+            typical = float(np.median(list(map(self.samples, holders))))
+            self.defence = build_defence(
+                self.algorithm, settings.defence, self.validation, settings.data.public, typical
+            )
+            evidence = self.defence.evidence(self.initial_state, self.blank_update)
+            self.blank_evidence: Arrays = {name: np.asarray(array) for name, array in evidence.items()}
         self.adversary = Adversary(self.algorithm, settings.attack, relays, self.privacy)
         self.tap: Callable[[Task, Arrays], None] | None = None
         """Is shown each update, as its RSU is. The audit listens here."""
@@ -105,6 +106,12 @@ class Learner:
         if self.privacy and not self.privacy.terms.noises_inputs:
             return round(self.privacy.setting.records * until)
         return len(self.trainer.rows(holder, 0, until))
+
+    def first_moment(self, holder: str) -> float:
+        """From which on it has records to give out."""
+        if self.privacy and not self.privacy.terms.noises_inputs:
+            return 1 / self.privacy.setting.records
+        return float(self.trainer.arrivals(holder).min(initial=1))
 
     def local_steps(self, tasks: Sequence[tuple[Task, Sequence[bytes]]]) -> list[Arrays]:
         """The update for each task, given its holder's noised tranches."""

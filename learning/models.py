@@ -103,7 +103,7 @@ def _image(model: str, shape: Shape, least: int) -> Shape:
     if len(shape) != 3 or min(shape[1:]) < least:
         raise InputError(
             f"{model} takes images of at least {least}x{least}, and these records have shape {shape}. "
-            'Set model.name = "mlp", or name a model of your own.'
+            'Set model.name = "mlp" or, for a table, "forecaster"; or name a model of your own.'
         )
     return shape
 

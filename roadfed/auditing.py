@@ -15,7 +15,7 @@ from learning.privacy.evidence import CONFIDENCE, attack_rates, epsilon_lower_bo
 from learning.score import Score
 from learning.streams import stream
 from roadfed import budget
-from roadfed.canaries import canary_scores
+from roadfed.canaries import Silence, canary_scores
 from roadfed.trials import Trials, played
 from scenarios.cast import Cast
 from scenarios.schema import Scenario
@@ -28,7 +28,7 @@ BEYOND_DOUBT = 0.9999
 def audit(
     scenario: Scenario, shadows: int = 4, canaries: int = 1000, on_run: Callable[[], object] | None = None
 ) -> dict[str, Any]:
-    """The figures of `roadfed audit`. It takes `shadows + 2` virtual runs, and calls `on_run` after each."""
+    """The figures of `roadfed audit`. It takes `shadows + 3` virtual runs, and calls `on_run` after each."""
     if shadows < 4 or shadows % 2 or not 10 <= canaries <= 100_000:
         raise InputError(
             "The audit takes an even number of shadow models from 4 on, and 10 to 100,000 canaries."
@@ -62,16 +62,21 @@ def audit(
 
         scores, heads = canary_scores(trials.cast(scenario.seed), canaries)
         done()
-    bound, beyond_doubt = (
-        epsilon_lower_bound(scores, heads, stated["delta"] or 0.0, sure)
-        for sure in (CONFIDENCE, BEYOND_DOUBT)
-    )
+        control = trials.cast(scenario.seed)
+        if control.learner.privacy:
+            control.learner.privacy.cheats = dict.fromkeys(control.learner.shards, Silence)
+        bare = canary_scores(control, canaries)[0] if control.learner.privacy else scores
+        done()
+    bound = epsilon_lower_bound(scores, heads, stated["delta"] or 0.0)
+    # Delta's allowance alone is more than that doubt, so it is made at the usual confidence.
+    beyond_doubt = min(bound, epsilon_lower_bound(scores, heads, 0.0, BEYOND_DOUBT))
     return {
         "accuracy": test.accuracy,
         "mae": test.mae,
         "epsilon": stated["epsilon"],
         "delta": stated["delta"],
         "epsilon_lower_bound": bound,
+        "bound_without_noise": epsilon_lower_bound(bare, heads, 0),
         "confidence": CONFIDENCE,
         "contradicts_epsilon": stated["epsilon"] is not None and beyond_doubt > stated["epsilon"],
         "canaries": canaries,
@@ -119,6 +124,10 @@ def describe(figures: dict[str, Any]) -> str:
             for key, name in (("loss_threshold", "Loss threshold"), ("shadow_models", "Shadow models"))
         ),
     ]
+    if f["epsilon"] is not None:
+        lines.insert(2, f"{'':15} with the noise taken out, they show {f['bound_without_noise']:.3g}")
+    if f["epsilon"] is not None and f["bound_without_noise"] <= f["epsilon"]:
+        lines.append("So these canaries could not have contradicted the stated epsilon.")
     if f["contradicts_epsilon"]:
         lines.append("The canaries contradict the stated epsilon.")
     return "\n".join(lines)

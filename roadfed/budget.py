@@ -15,7 +15,15 @@ from learning.score import Score, errors
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 
-SUMMARY_KEYS = ("epsilon", "delta", "epsilon_realised", "noise", "public_accuracy", "better_than_chance")
+SUMMARY_KEYS = (
+    "epsilon",
+    "delta",
+    "epsilon_realised",
+    "noise",
+    "holders_per_record",
+    "public_accuracy",
+    "better_than_chance",
+)
 MOST_TRANCHES_MAPPED = 200
 
 
@@ -38,7 +46,11 @@ def spending(cast: Cast, journal: Journal) -> pd.DataFrame:
             heaviest = max(heaviest, levels[holder], key=privacy.load)
         # Levels that follow the data prove nothing below the highest that could have been chosen.
         top = max([*heaviest, *(level or 0 for level in cast.steering.rates)])
-        rows.append((epsilon((top,) * len(longest)), epsilon(tuple(sorted(heaviest)))))
+        rows.append([epsilon((top,) * len(longest)), epsilon(tuple(sorted(heaviest)))])
+    if journal.ended and journal.ended.ending == "target":
+        # Nor does a stop that the data decided: the rounds that were left count as well.
+        could_have = len(longest) + cast.scenario.training.rounds - len(journal.rounds)
+        rows[-1][0] = epsilon((top,) * min(could_have, privacy.terms.releases))
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -46,21 +58,23 @@ def summary(cast: Cast, spent: pd.DataFrame, score: Score | None) -> dict[str, A
     learner, figures = cast.learner, dict[str, Any].fromkeys(SUMMARY_KEYS)
     if privacy := learner.privacy:
         figures |= {str(key): float(value) for key, value in spent.iloc[-1].items()}
-        figures |= {"delta": privacy.terms.delta, "noise": "system" if cast.live else "seeded"}
-        figures["better_than_chance"] = _beats_chance(score) if score else None
+        figures |= {"delta": privacy.terms.delta, "noise": privacy.terms.noise}
+        figures["holders_per_record"] = int(np.bincount(np.concatenate(list(learner.shards.values()))).max())
+        figures["better_than_chance"] = _beats_chance(learner, score) if score else None
         figures["public_accuracy"] = _public_accuracy(learner, privacy)
     return figures
 
 
-def _beats_chance(score: Score) -> bool:
-    """Whether it does clearly better than the best answer that ignores the inputs."""
+def _beats_chance(learner: Learner, score: Score) -> bool:
+    """Whether it is clearly better than the untrained model, and than the best constant answer."""
     records = score.records
     if records.has_classes:
         constant = np.eye(1, score.outputs.shape[1], int(np.bincount(records.y).argmax()))
     else:
         constant = np.array([[np.median(records.y)]])
-    gain = errors(constant, records) - score.errors
-    return bool(gain.mean() > 3 * gain.std() / math.sqrt(len(gain)))
+    untrained = learner.trainer.evaluate(learner.algorithm.model_weights(learner.initial_state), records)
+    gains = errors(constant, records) - score.errors, untrained.errors - score.errors
+    return all(gain.mean() > 3 * gain.std() / math.sqrt(len(gain)) for gain in gains)
 
 
 def _public_accuracy(learner: Learner, privacy: Mechanism) -> float | None:

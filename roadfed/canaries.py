@@ -5,6 +5,7 @@ import numpy as np
 from learning.arrays import Array, Arrays
 from learning.learner import Learner
 from learning.privacy.inputs import InputNoise
+from learning.privacy.noise import Noise
 from learning.privacy.tranche import TOP, Tranche
 from learning.records import Records, joined
 from learning.streams import stream
@@ -13,6 +14,15 @@ from roadfed.trials import played
 from scenarios.cast import Cast
 
 HUGE = 1e6
+
+
+class Silence(Noise):
+    """No noise, for the run that shows how much the canaries could prove."""
+
+    def gaussian(self, honest: Array) -> Array:
+        return np.zeros(honest.shape)
+
+    laplace = gaussian
 
 
 def canary_scores(cast: Cast, count: int) -> tuple[Array, Array]:

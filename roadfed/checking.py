@@ -49,6 +49,7 @@ def check(scenario: Scenario) -> dict[str, Any]:
         "update_fits_deadline": needed <= training.deadline,
         "round_seconds": whole_round,
         "round_fits_deadline": whole_round <= training.deadline,
+        "holders": "rsus" if cast.serves else "vehicles",
         "epsilon": terms.epsilon if terms else None,
         "participations": terms.releases if terms else None,
         "learning_rate": cast.steering.rates[cast.steering.level],
@@ -76,18 +77,23 @@ def describe(figures: dict[str, Any]) -> str:
         verdict = "It does not fit a typical contact: expect handovers in mid-update, and lost updates."
     else:
         verdict = "It fits a typical contact and the deadline."
-    privacy = ""
+    update = (
+        f"\nUpdate    {f['update_seconds']:.1f} s to download, train and upload, "
+        f"with {f['vehicles_sharing']} on the channel. {verdict}"
+    )
+    holder, privacy = "a vehicle", ""
+    if f["holders"] == "rsus":
+        holder, update = "an RSU", f"\nLesson    {f['training_seconds']:.1f} s at the median RSU"
     if f["epsilon"]:
         privacy = (
-            f"\nPrivacy   epsilon {f['epsilon']:g} for each record, in {f['participations']} releases a holder; "
+            f"\nPrivacy   epsilon {f['epsilon']:g} a record, in {f['participations']} releases a holder; "
             f"learning rate {f['learning_rate']:.3g}"
         )
     return (
         f"Fleet     {f['vehicles']} vehicles{duration}, at a mean speed of {f['mean_speed']:.1f} m/s\n"
         f"Coverage  {f['rsus']} RSUs cover {f['coverage']:.1%} of vehicle time; {contact}\n"
         f"Data      {f['train_samples']} training records ({f['validation_samples']} kept for validation, "
-        f"about {f['samples_per_vehicle']} a vehicle) and {f['test_samples']} test records\n"
-        f"Model     {f['parameters']} parameters, {f['update_bytes']} bytes an update; trains {engine}\n"
-        f"Update    {f['update_seconds']:.1f} s to download, train and upload, with {f['vehicles_sharing']} "
-        f"on the channel. {verdict}{privacy}"
+        f"about {f['samples_per_vehicle']} {holder}) and {f['test_samples']} test records\n"
+        f"Model     {f['parameters']} parameters, {f['update_bytes']} bytes an update; trains {engine}"
+        f"{update}{privacy}"
     )

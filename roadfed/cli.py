@@ -106,7 +106,7 @@ def audit(
     scenario = _load(source, overrides)
     from roadfed import auditing, display
 
-    with display.counting("run", shadows + 2) as advance:
+    with display.counting("run", shadows + 3) as advance:
         figures = auditing.audit(scenario, shadows, canaries, lambda: advance(""))
     typer.echo(json.dumps(figures, indent=2) if as_json else auditing.describe(figures))
     if figures["contradicts_epsilon"]:

@@ -108,6 +108,8 @@ def _privacy(summary: dict[str, Any]) -> list[str]:
     line = f"Privacy   epsilon {summary['epsilon']:.3g} and delta {summary['delta']:g} for each record"
     if summary["noise"] == "seeded":
         line += ", against whoever does not know the seed"
+    if (copies := summary["holders_per_record"]) > 1:
+        line += f". Up to {copies} holders have the same record, and each spends that on it"
     if summary["alarms"] is None:
         return [line]
     return [

@@ -17,8 +17,7 @@ ADVICE = {
 
 
 DROWNED = (
-    " The noise leaves the model no better than chance. Raise privacy.epsilon, use more records, "
-    'or use "gaussian" with a small model such as "oriented-gradients".'
+    " The noise leaves the model no better than chance. It needs more epsilon or records, or fewer weights."
 )
 
 

@@ -1,16 +1,22 @@
 """`privacy.ledger`: a folder of ledgers that outlasts a run, so that no run spends a budget again."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
+import numpy as np
+import safetensors
 
 from learning.errors import InputError
 from learning.privacy.ledger import FOLDER
+from learning.privacy.tranche import Tranche
 from roadfed.folder import write_durably
 from scenarios.cast import Cast
+
+FINGERPRINT = "records.sha256"
 
 
 class LedgerFolder:
@@ -22,7 +28,7 @@ class LedgerFolder:
         """Two runs at once would each spend what is left. The system frees the lock however a run ends."""
         lock = filelock.FileLock(self.path / ".lock", timeout=0)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
             raise InputError(f"Another run is using the ledgers in {self.path}.") from None
@@ -34,13 +40,31 @@ class LedgerFolder:
             lock.release()
 
     def check(self, cast: Cast) -> None:
-        """Raises `InputError` for a ledger that this run could not go on with."""
+        """Raises `InputError` for ledgers that this run could not go on with."""
         try:
-            ledgers = [cast.ledger(holder, self.recall) for holder in cast.holders]
+            ledgers = [ledger for holder in cast.holders if (ledger := cast.ledger(holder, self.recall))]
         except InputError as error:
             raise InputError(re.sub(f"^{FOLDER}", lambda _: str(self.path), str(error))) from error
-        if all(ledger and ledger.is_spent for ledger in ledgers):
+        stored, fingerprint = self.recall(FINGERPRINT), _fingerprint(cast)
+        if stored != fingerprint and any(self.path.glob("*.json")):
+            raise InputError(
+                f"The ledgers in {self.path} are for other holders or records: the data, its dealing, the "
+                "seed or the model's inputs differ. Go on as before, or the budget would be spent again."
+            )
+        for ledger in ledgers:
+            try:
+                list(map(Tranche.load, ledger.tranches))
+            except (safetensors.SafetensorError, KeyError, TypeError) as error:
+                raise InputError(
+                    f"The noised records of {ledger.holder} in {self.path} are damaged."
+                ) from error
+        if all(ledger.is_spent for ledger in ledgers):
             raise InputError(f"The ledgers in {self.path} show that every holder's budget is spent.")
+        self.write(FINGERPRINT, fingerprint)
+
+    @staticmethod
+    def keeps(name: str) -> bool:
+        return name.startswith(f"{FOLDER}/")
 
     def recall(self, name: str) -> bytes | None:
         try:
@@ -51,5 +75,15 @@ class LedgerFolder:
             raise InputError(f"{error.filename}: {error.strerror}.") from error
 
     def write(self, name: str, data: bytes) -> None:
-        if name.startswith(f"{FOLDER}/"):
-            write_durably(self.path / Path(name).name, data)
+        write_durably(self.path / Path(name).name, data)
+
+
+def _fingerprint(cast: Cast) -> bytes:
+    """Of who holds which records, in which order. It comes from private data, so it stays in this folder."""
+    trainer = cast.learner.trainer
+    digest = hashlib.sha256(repr((cast.holders, trainer.body_shape)).encode())
+    for array in (trainer.records.x, trainer.records.y):
+        digest.update(np.ascontiguousarray(array).data)
+    for holder, shard in trainer.shards.items():
+        digest.update(np.r_[len(shard), shard, trainer.arrivals(holder)].tobytes())
+    return digest.hexdigest().encode()

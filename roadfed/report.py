@@ -105,7 +105,10 @@ def render_comparison(folders: Sequence[Path]) -> str:
         model = Path(scenario.model.name).name + " by components" * (scenario.privacy.basis == "components")
         figures_ = {key: summary[key] for key in ("epsilon", "accuracy", "mae")}
         rows.append({"run": str(folder), "mechanism": scenario.privacy.mechanism, "model": model, **figures_})
+        rows[-1]["data"] = Path(scenario.data.source).name
     runs = pd.DataFrame(rows).astype(dict.fromkeys(("epsilon", "accuracy", "mae"), float))
+    if runs["data"].nunique() > 1:
+        runs["model"] += " on " + runs["data"]
     plots = {
         measure: privacy_figures.score_against_epsilon(runs.dropna(subset=measure), measure)
         for measure in ("accuracy", "mae")

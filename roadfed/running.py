@@ -57,9 +57,9 @@ def attempt(
     ledgers = LedgerFolder(Path(scenario.privacy.ledger)) if scenario.privacy.ledger else None
 
     def store(name: str, data: bytes) -> None:
-        if ledgers:
+        if ledgers and ledgers.keeps(name):
             ledgers.write(name, data)
-        if folder:
+        elif folder:
             folder.write(name, data)
 
     scribe = Scribe(Journal(), on_round, store, ledgers.recall if ledgers else None)
@@ -95,7 +95,10 @@ def attempt(
                 scribe.journal.end(scribe.journal.seconds, RunEnded("failed", _describe(error)))
         result = conclude(cast, scribe.journal, folder.path if folder else None)
     if folder:
-        folder.complete(result, scribe.journal.files, render_report(result, cast))
+        files = scribe.journal.files
+        # Noised records stay with their ledger. After a crash, a copy could outlive a second draw.
+        own = {name: data for name, data in files.items() if not (ledgers and ledgers.keeps(name))}
+        folder.complete(result, own, render_report(result, cast))
     return result, failure
 
 

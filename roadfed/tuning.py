@@ -21,7 +21,9 @@ from scenarios.steering import steered_by, tuned_for
 SHARE = 0.3
 """Of the holders, that attack where the scenario names no attack."""
 LEAST_EXPLORATION, EXPLORING_SHARE = 0.05, 0.7
-CALIBRATION_SHARE = 0.2
+USEFUL = 0.8
+"""Of the fall in the loss at the cap: what the lowest level must still reach."""
+CALIBRATION_SHARE, LEAST_CALIBRATION = 0.2, 20
 """Of the episodes: so many more clean runs learn the usual losses, and as many again set the threshold."""
 
 
@@ -67,13 +69,7 @@ class Arena:
 def tune(scenario: Scenario, on_episode: Callable[[int, float], object] | None = None) -> Policy:
     """The policy for `privacy.policy`. `on_episode` gets each episode's number and cumulative reward."""
     settings, rng = scenario.tune, stream(scenario.seed, "tuning")
-    levels = tuple(scenario.privacy.epsilon / 2**down for down in reversed(range(settings.levels)))
-    blank = np.zeros((SITUATIONS, len(levels), len(MOVES))), np.ones((SITUATIONS, len(levels), 2))
-    agent, episodes, earned = (
-        Agent(levels, *blank, math.inf, len(levels) // 2),
-        list[Episode](),
-        list[float](),
-    )
+    episodes, earned = list[Episode](), list[float]()
 
     def seed() -> int:
         """Far from any that a user would type."""
@@ -81,6 +77,8 @@ def tune(scenario: Scenario, on_episode: Callable[[int, float], object] | None =
 
     with single_threaded_torch():
         arena = Arena(scenario)
+        levels = _useful_levels(arena, scenario, seed())
+        agent = _untaught(levels)
         for number in range(settings.episodes):
             exploration = max(1 - number / (EXPLORING_SHARE * settings.episodes), LEAST_EXPLORATION)
             explorer = dataclasses.replace(agent, exploration=exploration, rng=stream(seed(), "exploration"))
@@ -89,7 +87,7 @@ def tune(scenario: Scenario, on_episode: Callable[[int, float], object] | None =
             agent.values = q_values(episodes, levels, settings)
             if on_episode:
                 on_episode(number + 1, earned[-1])
-        count = math.ceil(CALIBRATION_SHARE * settings.episodes)
+        count = max(math.ceil(CALIBRATION_SHARE * settings.episodes), LEAST_CALIBRATION)
         usual, unseen = ([arena.play_clean(agent, seed()) for _ in range(count)] for _ in range(2))
     agent.usual = usual_losses([episode.twin for episode in episodes] + usual, len(levels))
     return Policy(
@@ -101,6 +99,29 @@ def tune(scenario: Scenario, on_episode: Callable[[int, float], object] | None =
         threshold=threshold_for(agent, unseen),
         rewards=earned,
     )
+
+
+def _untaught(levels: tuple[float, ...]) -> Agent:
+    tables = np.zeros((SITUATIONS, len(levels), len(MOVES))), np.ones((SITUATIONS, len(levels), 2))
+    return Agent(levels, *tables, math.inf, len(levels) // 2)
+
+
+def _useful_levels(arena: Arena, scenario: Scenario, seed: int) -> tuple[float, ...]:
+    """Down from the cap for as long as a clean run still learns.
+
+    A model that learns nothing has no loss to add to and costs no privacy, so the reward would favour it.
+    """
+
+    def fall(level: float) -> float:
+        losses = arena.play_clean(_untaught((level,)), seed).losses
+        return losses[0] - losses[-1]
+
+    cap, count, halvings = scenario.privacy.epsilon, scenario.tune.levels, 1
+    if (best := fall(cap)) <= 0:
+        raise InputError("The model learns nothing even at privacy.epsilon, so there is no level to choose.")
+    while halvings < count - 1 and fall(cap / 2 ** (halvings + 1)) >= USEFUL * best:
+        halvings += 1
+    return tuple(cap / 2 ** (halvings * down / (count - 1)) for down in reversed(range(count)))
 
 
 def _strength(scenario: Scenario, rng: np.random.Generator) -> float | None:

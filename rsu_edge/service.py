@@ -23,6 +23,8 @@ MOST_PENDING = 256
 class ServingRsu(Rsu):
     edge: EdgeSettings
     ledger: Ledger | None
+    first_record: Seconds
+    has_records: bool = False
     opened: Seconds = 0.0
     latest: Outcome | None = None
     """Of this round's last finished lesson."""
@@ -37,8 +39,14 @@ class ServingRsu(Rsu):
 
     def react(self, happening: Happening, now: Seconds) -> None:
         match happening:
-            case Started() if self.ledger and self.ledger.charges:
-                self.record(Charged(self.ledger.levels))
+            case Started():
+                if self.ledger and self.ledger.charges:
+                    self.record(Charged(self.ledger.levels))
+                self.do(
+                    SetTimer(
+                        "records", max(self.first_record - now, 0) + LEAST_LESSON * bool(self.first_record)
+                    )
+                )
                 super().react(happening, now)
             case JobDone(Predict(asker=asker), answer):
                 self.pending -= 1
@@ -48,6 +56,8 @@ class ServingRsu(Rsu):
                 self.lesson_began = None
             case JobDone(Learn() as job, outcome):
                 self._finish_lesson(job, outcome, now)
+            case TimerFired("records"):
+                self.has_records = True
             case TimerFired("lesson"):
                 self.lesson_began = None
             case Confirmed(_, Progress()):
@@ -69,7 +79,7 @@ class ServingRsu(Rsu):
                 self.latest, self.lessons, self.called_in = None, 0, False
             case Delivered(_, Close(round)) if round == self.round and self.plan:
                 self.called_in = True
-                if self.latest or self._is_spent:
+                if self.latest or self._is_spent or not self.has_records:
                     self._hand_in(now)
             case Received(message=Beacon()):
                 self.progress = None
@@ -99,7 +109,11 @@ class ServingRsu(Rsu):
         return bool(self.ledger and not self.ledger.terms.noises_inputs)
 
     def _begin_lesson(self, now: Seconds) -> None:
-        if not (self.plan and self.state) or self.lesson_began is not None or self._is_spent:
+        if (
+            not (self.plan and self.state and self.has_records)
+            or self.lesson_began is not None
+            or self._is_spent
+        ):
             return
         if self.latest and self._pays_for_updates:
             return

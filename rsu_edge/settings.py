@@ -62,6 +62,14 @@ class EdgeSettings(Section, title="edge"):
             raise ValueError("edge.new_records and edge.drop need records to arrive: lower edge.history.")
         return self
 
+    def seconds_until(self, moment: float) -> float:
+        """When the sensor data has got so far."""
+        return (
+            self.stream_seconds * (moment - self.history) / (1 - self.history)
+            if moment > self.history
+            else 0.0
+        )
+
     def arrived(self, now: float) -> float:
         """How far the sensor data has got, from 0 to 1."""
         return min(self.history + (1 - self.history) * now / self.stream_seconds, 1.0)

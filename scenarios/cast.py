@@ -83,7 +83,10 @@ class Cast:
             admission = Admission(scenario.rsus.capacity, stream(scenario.seed, "invitations", rsu))
             parts = Courier(self.chunk_bytes), rsu, self.update_bytes, admission
             if self.serves:
-                nodes[rsu] = ServingRsu(*parts, edge=scenario.edge, ledger=self.ledger(rsu, recall))
+                first = scenario.edge.seconds_until(self.learner.first_moment(name_of(rsu)))
+                nodes[rsu] = ServingRsu(
+                    *parts, edge=scenario.edge, ledger=self.ledger(rsu, recall), first_record=first
+                )
             else:
                 nodes[rsu] = Rsu(*parts)
         return nodes
@@ -156,10 +159,15 @@ class Cast:
 
 
 def _with_a_holder_for_each_group(scenario: Scenario, data: DataSet) -> Scenario:
-    if not data.groups or partition_of(data, scenario.data) != "column":
+    """A time series with no groups is one sensor's."""
+    is_series = data.moments is not None and not scenario.data.partition
+    if not (is_series or (data.groups and partition_of(data, scenario.data) == "column")):
         return scenario
+    count = len(data.groups.names) if data.groups else 1
     if scenario.edge.mode != "train":
-        return scenario.changed(fleet={"vehicles": scenario.fleet.vehicles or len(data.groups.names)})
-    if scenario.rsus.positions:
-        return scenario
-    return scenario.changed(rsus={"count": scenario.rsus.count or len(data.groups.names)})
+        return scenario.changed(fleet={"vehicles": scenario.fleet.vehicles or count})
+    return (
+        scenario
+        if scenario.rsus.positions
+        else scenario.changed(rsus={"count": scenario.rsus.count or count})
+    )

@@ -22,6 +22,7 @@ from vehicle_obu.settings import FleetSettings
 
 # Overriding the first key sets aside the file's value of the second, which could only contradict it.
 DISPLACES = {"rsus.count": "rsus.positions", "rsus.positions": "rsus.count"}
+SWITCHES = {"privacy.mechanism": "none", "edge.mode": "relay"}
 
 
 class Scenario(Section):
@@ -54,6 +55,10 @@ class Scenario(Section):
         given = _flat(overrides or {})
         for key in given.keys() & DISPLACES.keys():
             values.pop(DISPLACES[key], None)
+        for switch, off in SWITCHES.items():
+            # An override in a section that the file has turned off is then refused, not ignored.
+            if values.get(switch) == off and any(key.startswith(switch.split(".")[0]) for key in given):
+                del values[switch]
         if given.get("mobility.kind", "trace") != "trace":
             values.pop("mobility.path", None)
 

@@ -27,6 +27,11 @@ class Scribe:
         self.journal.files[name] = data
 
     def recall(self, name: str) -> bytes | None:
-        if name in self.journal.files or not self.from_earlier_runs:
-            return self.journal.files.get(name)
-        return self.from_earlier_runs(name)
+        files = self.journal.files
+        if (
+            name not in files
+            and self.from_earlier_runs
+            and (data := self.from_earlier_runs(name)) is not None
+        ):
+            files[name] = data
+        return files.get(name)

@@ -20,8 +20,6 @@ log = logging.getLogger("roadfed")
 
 def steering_for(scenario: Scenario, learner: Learner, state: Parcel) -> Steering:
     if not learner.privacy:
-        if scenario.privacy.policy:
-            raise InputError("privacy.policy sets the level of a mechanism, and privacy.mechanism is none.")
         return Steering({None: scenario.training.learning_rate or learner.algorithm.learning_rate}, None)
     cap = scenario.privacy.epsilon
     if not scenario.privacy.policy:
@@ -33,6 +31,8 @@ def steering_for(scenario: Scenario, learner: Learner, state: Parcel) -> Steerin
             if key in MUST_MATCH:
                 raise InputError(f"{problem} Run `roadfed tune` on this scenario.")
             log.warning("%s Its alarms may be false, or missed.", problem)
+    if cap > policy.levels[-1]:
+        log.warning("%s goes no higher than epsilon %g. To use more, tune it again.", path, policy.levels[-1])
     return steered_by(policy.agent(cap), scenario, learner, state)
 
 

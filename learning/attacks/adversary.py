@@ -89,10 +89,13 @@ class Adversary:
 
     def _forged(self, task: Task) -> Arrays:
         """The same for all of a round's attackers, whichever of them take part and in either driver."""
+        if self._privacy:
+            # Nobody's records are read but those whose ledger pays for this update.
+            return self.forge(task.state, self._algorithm.local_steps([task]))
         with self._forging:
             if self._forgery[0] != task.round:
                 colluders = stream(self._seed, "colluders", task.round).permutation(sorted(self.vehicles))
-                own = dataclasses.replace(task, factor=1.0, number=0, noised=None)
+                own = dataclasses.replace(task, factor=1.0, number=0)
                 tasks = [dataclasses.replace(own, vehicle=str(v)) for v in colluders[:COLLUDERS]]
                 self._forgery = task.round, self.forge(task.state, self._algorithm.local_steps(tasks))
             return self._forgery[1]
@@ -120,6 +123,11 @@ class Adversary:
         if settings.kind == "little-is-enough" and self._tier == "vehicle" and count == 1:
             raise InputError(
                 "little-is-enough hides in the spread of attackers' updates, so it needs two or more."
+            )
+        if settings.kind == "little-is-enough" and self._tier == "vehicle" and self._privacy:
+            raise InputError(
+                "little-is-enough pools attackers' records, which their ledgers do not allow. "
+                'With privacy, use noise-hiding, or set attack.tier = "rsu".'
             )
         if settings.share and not count:
             raise InputError(

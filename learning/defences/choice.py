@@ -44,8 +44,9 @@ def defence_kind(algorithm: Algorithm, settings: DefenceSettings) -> str:
 
 
 def build_defence(
-    algorithm: Algorithm, settings: DefenceSettings, validation: Records, public_count: int
+    algorithm: Algorithm, settings: DefenceSettings, validation: Records, public_count: int, typical: float
 ) -> Defence:
+    """`typical` is the median of the record counts that the holders give out."""
     public = validation.subset(slice(public_count))
     kind, trainer = defence_kind(algorithm, settings), algorithm.trainer
     last_layer = trainer.anatomy.last_layer or ""
@@ -65,7 +66,6 @@ def build_defence(
         raise InputError(
             f"{kind} reads the model's last linear or convolution layer, which must be trainable."
         )
-    typical = np.median([len(shard) for shard in trainer.shards.values()])
 
     def train_on_public(task: Task) -> Arrays:
         """For as many steps as a typical vehicle takes."""

@@ -1,6 +1,5 @@
 """From a scenario's settings to a mechanism and its terms."""
 
-import hashlib
 import math
 from collections.abc import Callable
 
@@ -32,7 +31,6 @@ def build_mechanism(
     privacy: PrivacySettings,
     public: Records,
     outputs: int,
-    dealing: str,
     *,
     seeded: bool,
     in_tranches: bool,
@@ -63,13 +61,14 @@ def build_mechanism(
             f"The budget would be spread over {releases * steps} steps; the limit is {MOST_STEPS}. "
             "Lower privacy.participations, or raise training.batch_size."
         )
-    digest = hashlib.sha256(dealing.encode()).hexdigest()[:16]
     delta = privacy.delta if kind is Gaussian else 0.0
-    terms = Terms(privacy.mechanism, privacy.epsilon, delta, releases, steps, rate, digest)
+    terms = Terms(
+        privacy.mechanism, privacy.epsilon, delta, releases, steps, rate, "seeded" if seeded else "system"
+    )
     taking_part = min(
         holders, math.ceil((training.vehicles_per_round or holders) * training.rounds / releases)
     )
-    return kind(trainer, Setting(privacy, training, terms, records, taking_part, outputs, public, seeded))
+    return kind(trainer, Setting(privacy, training, terms, records, taking_part, outputs, public))
 
 
 def _roughly(count: float) -> int:

@@ -1,14 +1,16 @@
 """The sum of a batch's gradients, each record's clipped on its own, with no loop over records."""
 
 import copy
+import functools
+import math
 import threading
-from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
+from torch.linalg import vector_norm
 from torch.nn.grad import conv2d_weight
 
 from learning.arrays import Array
@@ -61,25 +63,32 @@ class Clipper:
 
     def clipped_sum(self, weights: Tensors, records: Records, rows: Array, clip: float) -> Tensor:
         """Flat, in the order of `trainable`. One record more or less changes it by at most `clip`."""
-        total = torch.zeros(sum(weights[name].numel() for name in self.trainable))
+        sizes = [weights[name].numel() for name in self.trainable]
+        total = torch.zeros(sum(sizes))
         for at in range(0, len(rows), self._chunk):
-            parts = self._parts(weights, *records.batch(rows[at : at + self._chunk]))
-            norms = self._norms(torch.stack([self._size(parts[name]) for name in self.trainable], dim=1))
-            factors = (MARGIN * clip / norms).clamp_(max=1)
-            if not (sound := norms.isfinite()).all():
+            by_name = self._parts(weights, *records.batch(rows[at : at + self._chunk]))
+            parts = [by_name[name] for name in self.trainable]
+            norms = self._norms(parts)
+            if not math.isfinite(norms.sum()):
                 # Weights can be made to overflow on one record alone, and a NaN would show through any noise.
-                parts = {name: tuple(factor[sound] for factor in part) for name, part in parts.items()}
-                factors = factors[sound]
-            total += torch.cat([_weighted(parts[name], factors).ravel() for name in self.trainable])
+                sound = norms.isfinite()
+                parts, norms = [tuple(factor[sound] for factor in part) for part in parts], norms[sound]
+            factors = (MARGIN * clip / norms).clamp_(max=1)
+            for own, part in zip(total.split(sizes), parts, strict=True):
+                if len(part) == 1:
+                    own.addmv_(part[0].T, factors)
+                else:
+                    own.view(part[0].shape[1], -1).addmm_(part[0].T * factors, part[1])
         return total
 
-    def _norms(self, rows: Tensor) -> Tensor:
-        norms: Tensor = torch.linalg.vector_norm(rows.flatten(1), self._order, dim=1)
+    def _norms(self, parts: list[Part]) -> Tensor:
+        """Each record's. An outer product is never formed: its norm is the product of its factors'."""
+        distinct = {id(factor): factor for part in parts for factor in part}
+        each = torch.stack([vector_norm(factor, self._order, dim=1) for factor in distinct.values()])
+        size = dict(zip(distinct, each.clamp_(min=LEAST_NORM), strict=True))
+        whole = [functools.reduce(torch.mul, [size[id(factor)] for factor in part]) for part in parts]
+        norms: Tensor = vector_norm(torch.stack(whole), self._order, dim=0)
         return norms.clamp_(min=LEAST_NORM)
-
-    def _size(self, part: Part) -> Tensor:
-        """An outer product's norm is the product of its factors' norms, so it is never formed."""
-        return self._norms(part[0]) if len(part) == 1 else self._norms(part[0]) * self._norms(part[1])
 
     def _by_layers(self, weights: Tensors, x: Tensor, y: Tensor) -> dict[str, Part]:
         """One backward pass. Every operation of a cohort form keeps the records apart."""
@@ -87,7 +96,7 @@ class Clipper:
         with torch.enable_grad():
             loss = losses(self._form(step, x[None])[0], y).sum()
         layers = [*step.products, *step.convolutions]
-        if max(Counter(name for name, _, _ in layers).values()) > 1:
+        if len({name for name, _, _ in layers}) < len(layers):
             raise Unbatchable("a layer is used twice")
         parts: dict[str, Part] = {}
         for (name, inputs, _), pull in zip(
@@ -95,7 +104,8 @@ class Clipper:
         ):
             prefix = name.removesuffix("weight")
             if pull.ndim == 3:
-                parts[name], parts[f"{prefix}bias"] = (pull[0], inputs[0].detach()), (pull[0],)
+                pull = pull[0]
+                parts[name], parts[f"{prefix}bias"] = (pull, inputs.detach()[0]), (pull,)
                 continue
             layer = self._model.get_submodule(prefix.removesuffix("."))
             assert isinstance(layer, nn.Conv2d)
@@ -125,7 +135,3 @@ class Clipper:
 
         gradients = vmap(grad(loss), (None, 0, 0))({name: weights[name] for name in self.trainable}, x, y)
         return {name: (each.reshape(len(x), -1),) for name, each in gradients.items()}
-
-
-def _weighted(part: Part, factors: Tensor) -> Tensor:
-    return factors @ part[0].flatten(1) if len(part) == 1 else (part[0] * factors[:, None]).T @ part[1]

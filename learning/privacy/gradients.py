@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -15,14 +15,14 @@ from learning.arrays import Array, Arrays
 from learning.errors import InputError
 from learning.privacy.clipping import Clipper
 from learning.privacy.mechanism import Mechanism, Setting
-from learning.privacy.noise import Noise, on_grid
+from learning.privacy.noise import GRID, Noise, on_grid
 from learning.records import Records
 from learning.streams import stream
 from learning.task import Gate, Task, descend
 from learning.trainer import Trainer
 
 # For the default learning rate: the noise that a weight may gather in a run, and the longest step.
-DEEP, LINEAR = (0.06, 1.5), (0.1, 2.0)
+DEEP, LINEAR, REGRESSION = (0.06, 1.5), (0.1, 2.0), (0.06, 0.2)
 
 
 class GradientNoise(Mechanism):
@@ -68,15 +68,21 @@ class GradientNoise(Mechanism):
         values = {name: torch.tensor(array) for name, array in task.state.items()}
         trained = {name: values[name] for name in self.clipper.trainable}
         velocities = {name: torch.zeros_like(value) for name, value in trained.items() if task.momentum}
-        for step in range(self.terms.steps):
+        for step, chosen in enumerate(self._batches(rows, noise)):
             gated = {name: gate(name, value[None])[0] for name, value in trained.items()} if gate else {}
-            chosen = rows[noise.sample(len(rows), self.terms.rate)]
-            total = self.clipper.clipped_sum(values | gated, records, chosen, self.clip).numpy()
-            mean = torch.from_numpy(on_grid(total, self.draw(noise, total), scale)).div_(self.batch)
+            total = self.clipper.clipped_sum(values | gated, records, chosen, self.clip)
+            mean = on_grid(total, self.draw(noise, total.numpy()), scale).mul_(scale * GRID / self.batch)
             parts = mean.split([value.numel() for value in trained.values()])
             for (name, value), part in zip(trained.items(), parts, strict=True):
                 descend(value, part.view(value.shape), velocities.get(name), task, self._rate(task, step))
         return {name: value.numpy() for name, value in values.items()}
+
+    def _batches(self, rows: Array, noise: Noise) -> Iterator[Array]:
+        """An epoch's are drawn at once, as one sample of all pairs of a step and a record."""
+        steps = round(1 / self.terms.rate)
+        for _ in range(self.terms.steps // steps):
+            step, place = np.divmod(noise.sample(steps * len(rows), self.terms.rate), max(len(rows), 1))
+            yield from np.split(rows[place], np.searchsorted(step, np.arange(1, steps)))
 
     def upload_scale(self, task: Task) -> float:
         """The scale of all the noise that has gone into each uploaded weight."""
@@ -92,8 +98,12 @@ class GradientNoise(Mechanism):
     def learning_rate(self, usual: float, level: float) -> float:
         """As large as keeps a run's noise, averaged over the holders, below the size of the weights."""
         noise, stride = LINEAR if self.trainer.front else DEEP
-        steps = self.terms.steps * min(self.terms.releases, self.setting.training.rounds)
-        wander = self.scale(level) * self.deviation / self.batch * math.sqrt(steps / self.setting.holders)
+        if not self.trainer.records.has_classes:
+            noise, stride = REGRESSION
+        turns = min(self.terms.releases, self.setting.training.rounds) / self.setting.holders
+        # A deep model must also survive one holder's own noise, before that is averaged.
+        steps = self.terms.steps * (turns if self.trainer.front else max(turns, 1))
+        wander = self.scale(level) * self.deviation / self.batch * math.sqrt(steps)
         rate = min(noise / wander, stride / self.clip * self.shrinkage())
         return rate * usual / 0.05 * (1 - self.setting.training.momentum)
 

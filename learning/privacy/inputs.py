@@ -22,6 +22,8 @@ from learning.trainer import Trainer
 GUIDE_STEPS, GUIDE_BATCH, GUIDE_RATE = 300, 20, 0.05
 MOST_EXPLAINED = 500
 KEPT_RELEVANCE = 0.9
+AMPLE = 4.0
+"""With this much epsilon for every feature, dropping some gains the others little."""
 LEAST_SHARE = 10.0
 """Over the root of a class's records: the least epsilon that leaves a feature's class means readable."""
 MOST_PER_VALUE = 20.0
@@ -135,8 +137,9 @@ class InputNoise(Mechanism):
         """Keep most of the relevance, but no feature whose share the fleet's records cannot average out."""
         per_class = self.setting.records * self.setting.holders / self.setting.outputs
         held = descending.cumsum()
-        affordable = epsilon * descending / held >= min(LEAST_SHARE / math.sqrt(per_class), 2)
-        needed = held - descending < KEPT_RELEVANCE * held[-1]
+        shares = epsilon * descending / held
+        affordable = shares >= min(LEAST_SHARE / math.sqrt(per_class), 2)
+        needed = (held - descending < KEPT_RELEVANCE * held[-1]) | (epsilon / len(held) >= AMPLE)
         return self.setting.privacy.features or max(int(np.count_nonzero(affordable & needed)), 2)
 
 

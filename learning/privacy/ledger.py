@@ -35,8 +35,8 @@ class Terms:
     """Noised steps in one update."""
     rate: float
     """The chance that a step reads a given record."""
-    dealing: str
-    """A digest of the settings that decide which records a holder has."""
+    noise: str
+    """`system`, or `seeded`, which whoever knows the seed can take out again."""
 
     @property
     def noises_inputs(self) -> bool:
@@ -88,11 +88,9 @@ class Ledger:
             raise InputError(f"{name} was written by a later version of roadfed.")
         for key, was in vars(stored.terms).items():
             if was != getattr(terms, key):
-                change = f"{key} was {was}, and is now {getattr(terms, key)}"
                 raise InputError(
-                    f"{name} was opened on other terms: "
-                    f"{'the seed, the data or the fleet has changed' if key == 'dealing' else change}. "
-                    "Go on with the same settings, because a new ledger would spend the budget again."
+                    f"{name} was opened on other terms: {key} was {was}, and is now {getattr(terms, key)}. "
+                    "Go on as before, because a new ledger would spend the budget again."
                 )
         ledger.charges = stored.charges
         for number in range(len(stored.charges) if terms.noises_inputs else 0):

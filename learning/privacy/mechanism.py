@@ -28,7 +28,6 @@ class Setting:
     """About how many take part."""
     outputs: int
     public: Records
-    seeded: bool
 
 
 class Mechanism(ABC):
@@ -38,12 +37,8 @@ class Mechanism(ABC):
         """The noise that attackers draw in place of the honest kind."""
 
     def noise(self, holder: str, release: int) -> Noise:
-        rng = (
-            stream(self.trainer.seed, f"{self.trainer.draws}noise", holder, release)
-            if self.setting.seeded
-            else None
-        )
-        return self.cheats.get(holder, Noise)(rng)
+        rng = stream(self.trainer.seed, f"{self.trainer.draws}noise", holder, release)
+        return self.cheats.get(holder, Noise)(rng if self.terms.noise == "seeded" else None)
 
     @abstractmethod
     def epsilon(self, levels: Sequence[float]) -> float:

@@ -14,24 +14,35 @@ GRID = 2**-10
 The low bits of a floating-point sum tell which value the noise was added to (Mironov, CCS 2012).
 """
 RARE = 2**-12
+BLOCK = 2**16
+"""Gaussian draws are made so many at a time: few enough for the cache, and enough to spread the overhead."""
 
 
 class Noise:
     def __init__(self, rng: np.random.Generator | None) -> None:
         """With no generator, the draws come from the operating system."""
-        self._rng = rng
+        self._rng, self._spare = rng, np.zeros(0, np.float32)
 
-    def uniform(self, count: int) -> Array:
-        if self._rng:
-            return self._rng.random(count)
-        return np.asarray((np.frombuffer(os.urandom(8 * count), np.uint64) >> np.uint64(11)) * 2.0**-53)
+    def uniform(self, count: int, single: bool = False) -> Array:
+        """From 0 up to 1, in float64 or, if `single`, float32."""
+        size = (count + 1) // 2 if single else count
+        words = (
+            self._rng.bit_generator.random_raw(size)
+            if self._rng
+            else np.frombuffer(os.urandom(8 * size), "u8")
+        )
+        if single:
+            bits = words.view(np.int32)[:count] & (2**24 - 1)
+            return np.asarray(np.multiply(bits, 2.0**-24, dtype=np.float32))
+        return np.asarray((words.view(np.int64) & (2**53 - 1)) * 2.0**-53)
 
-    def exponential(self, count: int) -> Array:
+    def exponential(self, count: int, single: bool = False) -> Array:
         """With an endless tail and no holes in it: a rare draw starts afresh, as it has no memory."""
-        uniform = self.uniform(count)
-        values = torch.from_numpy(uniform).log().neg_().numpy()
-        if len(rare := np.flatnonzero(uniform < RARE)):
-            values[rare] = self.exponential(len(rare)) - math.log(RARE)
+        values = self.uniform(count, single)
+        rare = np.flatnonzero(values < RARE)
+        torch.from_numpy(values).log_().neg_()
+        if len(rare):
+            values[rare] = self.exponential(len(rare), single) - math.log(RARE)
         return values
 
     def sample(self, count: int, rate: float) -> Array:
@@ -48,18 +59,25 @@ class Noise:
 
     def gaussian(self, honest: Array) -> Array:
         """A standard draw for each value. Only an attacker's noise looks at which way they point."""
-        pairs = (honest.size + 1) // 2
-        radius = torch.from_numpy(self.exponential(pairs)).mul_(2).sqrt_()
-        angle = torch.from_numpy(self.uniform(pairs)).mul_(2 * math.pi)
-        both = torch.stack([angle.cos(), angle.sin()]).mul_(radius)
-        return both.numpy().ravel()[: honest.size].reshape(honest.shape)
+        parts = [self._spare]
+        parts += (self._box_muller() for _ in range(math.ceil((honest.size - len(self._spare)) / BLOCK)))
+        draws = np.concatenate(parts) if len(parts) > 1 else self._spare
+        self._spare = draws[honest.size :]
+        return draws[: honest.size].reshape(honest.shape)
+
+    def _box_muller(self) -> Array:
+        """A radius and an angle of 24 bits each leave no hole that the grid could show."""
+        radius = torch.from_numpy(self.exponential(BLOCK // 2, single=True)).mul_(2).sqrt_()
+        angle = torch.from_numpy(self.uniform(BLOCK // 2, single=True)).mul_(2 * math.pi)
+        both = torch.empty(2, BLOCK // 2)
+        torch.cos(angle, out=both[0])
+        torch.sin(angle, out=both[1])
+        return both.mul_(radius).numpy().ravel()
 
     def laplace(self, honest: Array) -> Array:
         return np.asarray(self.exponential(honest.size) - self.exponential(honest.size)).reshape(honest.shape)
 
 
-def on_grid(values: Array, draws: Array, scale: float) -> Array:
-    """`values + scale * draws`, rounded to the grid. Rounding after the noise costs no privacy."""
-    steps = np.multiply(values, 1 / (scale * GRID), dtype=np.float64)
-    steps += draws / GRID
-    return np.asarray(np.rint(steps, out=steps) * (scale * GRID), np.float32)
+def on_grid(values: torch.Tensor, draws: Array, scale: float) -> torch.Tensor:
+    """`values + scale * draws`, in whole steps of `scale * GRID`. Rounding costs no privacy."""
+    return torch.from_numpy(draws).add_(values, alpha=1 / scale).mul_(1 / GRID).round_().float()

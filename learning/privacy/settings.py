@@ -53,4 +53,6 @@ class PrivacySettings(Section, title="privacy"):
             raise ValueError(
                 f'privacy.{key} is set, but privacy.mechanism is not. Choose one, such as "gaussian".'
             )
+        if self.mechanism == "none" and (self.policy or self.ledger):
+            raise ValueError("privacy.policy and privacy.ledger need noise, and privacy.mechanism is none.")
         return self

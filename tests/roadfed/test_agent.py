@@ -19,15 +19,19 @@ ATTACK = {"attack__kind": "noise-hiding", "attack__share": 0.5, "attack__strengt
 @pytest.fixture(scope="module")
 def file(toy_files, tmp_path_factory):
     settings = {key.replace("__", "."): value for key, value in PRIVATE.items()}
-    policy = tune(Scenario.load("parked", toy_files | settings | {"tune.episodes": 40, "tune.levels": 5}))
+    policy = tune(
+        Scenario.load(
+            "parked", toy_files | settings | {"tune.episodes": 40, "tune.levels": 5, "tune.privacy_weight": 3}
+        )
+    )
     (path := tmp_path_factory.mktemp("agent") / "policy.json").write_text(policy.model_dump_json())
     return path
 
 
 def test_tuning_raises_the_reward(file):
     policy = Policy.load(file)
-    assert policy.levels == [0.5, 1, 2, 4, 8]
-    assert sum(policy.rewards[-10:]) > sum(policy.rewards[:10])
+    assert policy.levels == pytest.approx([2, 2**1.5, 4, 2**2.5, 8])
+    assert sum(policy.rewards[-10:]) > sum(policy.rewards[:10]) + 10
 
 
 @pytest.mark.parametrize("live", [False, True])
@@ -41,9 +45,9 @@ def test_the_agent_sets_each_rounds_level_and_the_ledgers_hold_it(toy, file, tmp
 
 
 def test_the_agent_stays_inside_a_lower_cap(toy, file):
-    result = run(toy(privacy__policy=file, **PRIVATE | ATTACK | {"privacy__epsilon": 1.5}))
-    assert result.rounds["level"].max() == 1
-    assert result.summary["epsilon"] <= 1
+    result = run(toy(privacy__policy=file, **PRIVATE | ATTACK | {"privacy__epsilon": 5}))
+    assert result.rounds["level"].max() == 4
+    assert result.summary["epsilon"] <= 4
 
 
 @pytest.mark.parametrize("mode", ["relay", "train"])
@@ -76,10 +80,10 @@ def test_with_input_noise_the_level_is_that_of_the_rounds_tranche(toy, tmp_path)
     [
         (lambda text: text[:-20], {}, "is not a policy"),
         (lambda text: text.replace('"format_version":1', '"format_version":2'), {}, "Upgrade roadfed"),
-        (lambda text: text.replace('"levels":[0.5,', '"levels":['), {}, "do not fit its levels"),
+        (lambda text: text.replace('"levels":[2.0,', '"levels":['), {}, "do not fit its levels"),
         (str, {"privacy__mechanism": "laplace"}, "was tuned with privacy.mechanism = gaussian"),
         (str, {"privacy__mechanism": "none"}, "privacy.mechanism is none"),
-        (str, {"privacy__epsilon": 0.1}, "lowest level is 0.5"),
+        (str, {"privacy__epsilon": 0.1}, "lowest level is 2"),
         (str, {"data__validation": 0}, "raise data.validation"),
     ],
 )

@@ -49,6 +49,7 @@ def test_the_bound_stays_below_the_stated_epsilon(wide, mechanism):
     # Input noise on two features is tight, so chance moves its bound either way. The next test has it.
     assert figures["epsilon_lower_bound"] <= figures["epsilon"] <= 1 or mechanism == "lrp-laplace"
     assert not figures["contradicts_epsilon"]
+    assert figures["bound_without_noise"] > 2
     assert figures["shadow_models"]["tpr_at_1pct_fpr"] < 0.06
 
 

@@ -143,7 +143,7 @@ def test_tune_then_run_then_predict_then_audit(roadfed, toy_file, toy_files, tmp
         "--set=training.rounds=2",
     ]
     tuning = ["tune", *private, "--set=tune.episodes=20", "--out", "agents/p.json", "--json"]
-    assert json.loads(roadfed(*tuning)[1])["levels"][-2:] == [1.5, 3]
+    assert json.loads(roadfed(*tuning)[1])["levels"][-1] == 3
     assert "cumulative reward" in (tmp_path / "agents/p.json.html").read_text()
     assert roadfed(*tuning)[0] == 2
     status, out, _ = roadfed("run", *private, "--set=privacy.policy=agents/p.json", "--out", "run")

@@ -13,6 +13,7 @@ import torch
 from learning.data import load_data
 from roadfed import InputError, Scenario, check, predict, run
 from roadfed.asking import LIVE_FILE
+from roadfed.folder import csv_of
 
 QUICK = {"training.rounds": 6, "fleet.vehicles": 5, "edge.interval": 3, "edge.stream_seconds": 10}
 
@@ -108,6 +109,23 @@ def test_rsus_keep_ledgers_as_vehicles_do(toy, tmp_path, mechanism, live):
     assert summary["better_than_chance"]
 
 
+@pytest.mark.parametrize("mechanism", ["none", "gaussian", "input-laplace"])
+def test_the_cloud_waits_for_the_first_records_to_arrive(toy, mechanism):
+    stream = {"edge__history": 0, "edge__stream_seconds": 30_000, "edge__request_every": 1000}
+    rounds = run(serving(toy, privacy__mechanism=mechanism, **stream)).rounds
+    assert rounds["simulated_seconds"][0] > 5
+    assert rounds["updates"].min() > 0
+
+
+@pytest.mark.parametrize("mechanism", ["gaussian", "laplace"])
+def test_a_large_budget_does_not_make_the_default_rate_diverge(mechanism):
+    summary = run(forecast(privacy__mechanism=mechanism, privacy__epsilon=500, training__epochs=5)).summary
+    assert summary["mae"] < 0.8 * summary["errors"]["last_step"]
+    assert not run(forecast(privacy__mechanism=mechanism, privacy__epsilon=0.01)).summary[
+        "better_than_chance"
+    ]
+
+
 def test_nobody_is_answered_from_a_lesson_that_is_not_paid_for(toy):
     result = run(serving(toy, privacy__mechanism="gaussian", edge__interval=20, training__rounds=1))
     assert result.predictions["error"].mean() > 0.4
@@ -140,7 +158,7 @@ def test_settings_that_cannot_work_are_refused(settings, problem):
     ],
 )
 def test_real_counts_are_forecast_better_than_by_last_hour_or_last_week(shared, file, columns):
-    alone = {"data__group": None, "rsus__count": 1} if columns else {}
+    alone = {"data__group": None} if columns else {}
     errors = run(forecast(data__source=shared / "data/traffic" / file, **columns, **alone)).summary["errors"]
     assert errors["model"] < min(errors["last_step"], errors["last_week"])
 
@@ -154,6 +172,7 @@ def test_a_folder_forecasts_the_hour_after_the_readings(result, tmp_path):
     answers = predict(result.folder, tmp_path / "now.csv")
     assert answers["time"].tolist() == [pd.Timestamp("2030-01-15 03:00")] * 2
     assert answers["prediction"].tolist() == pytest.approx([20, 900], rel=0.3)
+    assert csv_of(answers).startswith(b"group,time,prediction\n1,2030-01-15 03:00:00,")
 
 
 def test_a_folder_classifies_images_however_they_were_saved(tmp_path):

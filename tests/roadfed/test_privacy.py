@@ -167,10 +167,10 @@ def test_a_ledger_folder_outlasts_a_killed_run(toy, tmp_path):
         process.kill()
     spent = sum(charges())
     assert 25 <= spent < 600
-    summary = run(scenario).summary
+    summary = run(scenario, live=True).summary
     assert (summary["updates_accepted"], summary["ending"], summary["epsilon"]) == (600 - spent, "budget", 16)
     with pytest.raises(InputError, match="budget is spent"):
-        run(scenario)
+        run(scenario, live=True)
 
 
 def test_a_second_run_trains_on_the_records_that_the_first_one_noised(toy, tmp_path):
@@ -180,8 +180,63 @@ def test_a_second_run_trains_on_the_records_that_the_first_one_noised(toy, tmp_p
     assert second["epsilon"] == 200
     with pytest.raises(InputError, match="epsilon was 200"):
         run(private(toy, "input-laplace", privacy__ledger=tmp_path, privacy__epsilon=300))
+    with pytest.raises(InputError, match="noise was system, and is now seeded"):
+        run(scenario)
     with LedgerFolder(tmp_path).held(), pytest.raises(InputError, match="Another run"):
         run(scenario)
+    next(tmp_path.glob("*.safetensors")).write_bytes(b"cut")
+    with pytest.raises(InputError, match="are damaged"):
+        run(scenario, live=True)
+
+
+@pytest.mark.parametrize("change", ["a record", "the seed", "the holders"])
+def test_ledgers_are_bound_to_their_holders_records(toy, toy_files, tmp_path, change):
+    arrays = dict(np.load(toy_files["data.source"]))
+    np.savez(tmp_path / "own.npz", **arrays)
+    settings = {
+        "data__source": tmp_path / "own.npz",
+        "privacy__ledger": tmp_path / "kept",
+        "fleet__vehicles": 2,
+    }
+    run(private(toy, "input-laplace", **settings), tmp_path / "run")
+    assert not (tmp_path / "run/ledgers").exists()
+    arrays["x_train"][5, 0] += change == "a record"
+    np.savez(tmp_path / "own.npz", **arrays)
+    settings |= {"the seed": {"seed": 2}, "the holders": {"edge__mode": "train"}}.get(change, {})
+    with pytest.raises(InputError, match="for other holders or records"):
+        run(private(toy, "input-laplace", **settings))
+
+
+@pytest.mark.parametrize("mechanism", ["gaussian", "input-laplace"])
+def test_forgers_read_no_records_that_a_ledger_has_not_paid_for(toy, mechanism, monkeypatch):
+    cast = Cast(private(toy, mechanism, attack__kind="sign-flip", attack__share=0.5))
+    tasks, train = [], cast.learner.trainer.train
+    monkeypatch.setattr(cast.learner.trainer, "train", lambda own: tasks.extend(own) or train(own))
+    Simulation(cast, Scribe(Journal())).run()
+    assert len({(task.vehicle, task.round) for task in tasks}) == len(tasks) == 30
+    assert all(task.noised if "input" in mechanism else task.number == task.round - 1 for task in tasks)
+
+
+@pytest.mark.parametrize("partition", ["dirichlet", "shards"])
+def test_a_holder_has_each_record_once_and_in_no_order_of_label(toy, partition):
+    settings = {"data__partition": partition, "data__alpha": 0.3, "data__samples_per_vehicle": 400}
+    cast = Cast(private(toy, "input-laplace", **settings))
+    shards = list(cast.learner.shards.values())
+    assert all(len(set(shard)) == len(shard) for shard in shards)
+    assert np.mean([np.count_nonzero(np.diff(cast.learner.data.train.y[shard])) for shard in shards]) > 30
+    assert run(cast.scenario).summary["holders_per_record"] > 5
+
+
+def test_a_stop_at_the_target_is_charged_the_rounds_that_were_left(toy):
+    summary = run(private(toy, "laplace", training__rounds=16, training__target_accuracy=0.6)).summary
+    assert (summary["ending"], summary["epsilon"]) == ("target", 16)
+    assert summary["epsilon_realised"] == summary["rounds"] < 16
+
+
+def test_a_budget_on_top_of_a_run_without_privacy_is_refused(toy, tmp_path):
+    (tmp_path / "saved.toml").write_text(toy().toml())
+    with pytest.raises(InputError, match="privacy.mechanism is not"):
+        Scenario.load(tmp_path / "saved.toml", {"privacy.epsilon": 1})
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A vehicle's ledger: written before anything is sent, out of any message's reach, and kept over a restart."""
+"""A vehicle's ledger: written before anything is sent, out of any message's reach, kept over a restart."""
 
 import dataclasses
 import json
@@ -17,8 +17,8 @@ from roadfed import InputError
 from tests.vehicle_obu.test_vehicle import PARCEL, attach, jobs, notes
 from vehicle_obu.node import Vehicle
 
-GAUSSIAN = Terms("gaussian", 3.0, 1e-5, releases=2, steps=10, rate=0.1, dealing="a")
-INPUTS = Terms("lrp-laplace", 8.0, 0.0, releases=2, steps=0, rate=1.0, dealing="a")
+GAUSSIAN = Terms("gaussian", 3.0, 1e-5, releases=2, steps=10, rate=0.1, noise="system")
+INPUTS = Terms("lrp-laplace", 8.0, 0.0, releases=2, steps=0, rate=1.0, noise="system")
 
 
 class Board:
@@ -148,7 +148,7 @@ def test_the_stored_ledger_is_plain_json():
         (lambda board, name: board.disk.update({name: board.disk[name][:-9]}), "is damaged"),
         (lambda board, name: board.disk.pop(name.replace("json", "0.safetensors")), "is missing"),
         (lambda board, _: setattr(board, "terms", dataclasses.replace(INPUTS, epsilon=9.0)), "epsilon was 8"),
-        (lambda board, _: setattr(board, "terms", dataclasses.replace(INPUTS, dealing="b")), "the seed"),
+        (lambda board, _: setattr(board, "terms", dataclasses.replace(INPUTS, noise="seeded")), "was system"),
     ],
 )
 def test_a_ledger_that_cannot_be_trusted_is_never_a_fresh_budget(spoil, problem):

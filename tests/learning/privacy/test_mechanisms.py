@@ -70,6 +70,17 @@ def test_each_sampled_step_gets_the_noise_that_was_accounted_for(toy):
     assert gradient_sum(learner).std() == pytest.approx(expected, rel=0.02)
 
 
+def test_each_step_reads_each_record_by_its_own_chance(toy):
+    mechanism = Cast(
+        toy(privacy__mechanism="gaussian", training__batch_size=8, training__epochs=300)
+    ).learner.privacy
+    batches = list(mechanism._batches(np.arange(100, 140), Noise(np.random.default_rng(0))))
+    read = np.array([np.bincount(batch - 100, minlength=40) for batch in batches])
+    assert (len(batches), read.max()) == (mechanism.terms.steps, 1)
+    assert read.mean(axis=0) == pytest.approx(np.full(40, 1 / 8), abs=0.025)
+    assert read.reshape(300, 8, 40).sum(axis=1).var() == pytest.approx(7 / 8, rel=0.05)
+
+
 def test_live_noise_does_not_come_from_the_seed(toy):
     virtual, live = (Cast(toy(privacy__mechanism="gaussian"), live).learner for live in (False, True))
     assert (gradient_sum(virtual) == gradient_sum(virtual)).all()

@@ -5,10 +5,11 @@ import os
 
 import numpy as np
 import pytest
+import torch
 from scipy import integrate, stats
 
 from learning.attacks.hiding import BiasedNoise, laplace_shift, laplace_tilt
-from learning.privacy.noise import GRID, RARE, Noise, on_grid
+from learning.privacy.noise import BLOCK, GRID, RARE, Noise, on_grid
 
 ONES = np.ones(200_001)
 
@@ -23,10 +24,12 @@ def noise(request, monkeypatch):
 @pytest.mark.parametrize(("kind", "law"), [("gaussian", stats.norm), ("laplace", stats.laplace)])
 def test_draws_follow_their_law(noise, kind, law):
     draws = getattr(noise, kind)(ONES)
-    assert stats.kstest(draws, law.cdf).pvalue > 0.01
+    assert stats.kstest(draws, law.cdf).statistic < 0.005
     assert draws.std() == pytest.approx(law.std(), rel=0.01)
     assert stats.kurtosis(draws) == pytest.approx(float(law.stats(moments="k")), abs=0.2)
-    assert abs(np.corrcoef(draws[:100_000], draws[100_001:])[0, 1]) < 0.01
+    for lag in (1, BLOCK // 2, BLOCK):
+        assert abs(np.corrcoef(draws[lag:] ** 2, draws[:-lag] ** 2)[0, 1]) < 0.01
+    assert (getattr(noise, kind)(ONES[:99]) != getattr(noise, kind)(ONES[:99])).all()
 
 
 def test_the_system_never_gives_the_same_noise_twice():
@@ -35,7 +38,7 @@ def test_the_system_never_gives_the_same_noise_twice():
 
 def test_the_tail_goes_on_past_what_one_uniform_number_reaches():
     noise, script = Noise(None), iter([0.0, 0.0, 0.0, 0.0, 0.0, 0.5])
-    noise.uniform = lambda count: np.array([next(script)])
+    noise.uniform = lambda count, single: np.array([next(script)])
     assert noise.exponential(1) == pytest.approx([-5 * math.log(RARE) + math.log(2)])
 
 
@@ -50,9 +53,9 @@ def test_each_record_is_sampled_on_its_own(noise):
 
 def test_neighbouring_values_land_on_the_same_grid(noise):
     for value in (0.0, 1 / 3):
-        noised = on_grid(value * ONES, noise.laplace(ONES), scale=4.0)
-        assert (noised % (4 * GRID) == 0).all()
-        assert noised.mean() == pytest.approx(value, abs=0.05)
+        steps = on_grid(torch.tensor(value * ONES), noise.laplace(ONES), scale=4.0).numpy()
+        assert set(range(-300, 300)) <= set(steps) == set(steps.round())
+        assert 4 * GRID * steps.mean() == pytest.approx(value, abs=0.05)
 
 
 @pytest.mark.parametrize("gamma", [0.01, 0.5, 3])
