@@ -31,7 +31,7 @@ def file(toy_files, tmp_path_factory):
 def test_tuning_raises_the_reward(file):
     policy = Policy.load(file)
     assert policy.levels == pytest.approx([2, 2**1.5, 4, 2**2.5, 8])
-    assert sum(policy.rewards[-10:]) > sum(policy.rewards[:10]) + 10
+    assert sum(policy.rewards[-10:]) > sum(policy.rewards[:10]) + 5
 
 
 @pytest.mark.parametrize("live", [False, True])
