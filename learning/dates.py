@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from learning.arrays import Array
+from learning.errors import InputError
 from learning.tables import Table
 
 Order = Literal["day-first", "month-first"]
@@ -28,6 +29,13 @@ CLOCK = (
 )
 EPOCH = r"\d{9,19}(?:[.,]\d*)?|\d\.\d{8,}e\+?\d\d?"
 
+COUNT = r"[-+\u2212]?(?:\d*|\d{1,3}(?:[.,'\s]\d{3})+)(?:[.,]\d*)?(?:[eE][+-]?\d+)?"
+ELAPSED = r"^(?:(\d+):)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$"
+
+
+class OrderError(InputError):
+    """Dates that read as well with the day first as with the month first."""
+
 
 @dataclass(frozen=True)
 class Times:
@@ -39,14 +47,14 @@ class Times:
     """Which of day and month came first, in a file whose dates leave that to the reader."""
 
 
-def read_times(table: Table, column: str, order: Order | None = None) -> Times:
+def read_times(table: Table, column: str, order: Order | None = None, setting: str = "data.dates") -> Times:
     cells = table.cells[column]
     codes, distinct = pd.factorize(cells)
     text = pd.Series([" ".join(cell.lower().split()) for cell in distinct], dtype=str)
 
-    def refuse(bad: Array, problem: str) -> None:
+    def refuse(bad: Array, problem: str, kind: type[InputError] = InputError) -> None:
         if bad.any():
-            raise table.error(cells.index[int(bad[codes].argmax())], column, problem)
+            raise kind(*table.error(cells.index[int(bad[codes].argmax())], column, problem).args)
 
     # Ten digits can be an hour such as 2015110100, but a run of epoch seconds cannot all be.
     counted = text.str.fullmatch(EPOCH).to_numpy(bool)
@@ -74,12 +82,38 @@ def read_times(table: Table, column: str, order: Order | None = None) -> Times:
         if _valid(days["day-first"]) == _valid(days["month-first"]) == len(text):
             refuse(
                 days["day-first"] != days["month-first"],
-                'could have the day or the month first. Set data.dates to "day-first" or "month-first", '
+                f'could have the day or the month first. Set {setting} to "day-first" or "month-first", '
                 "or write dates like 2024-01-31",
+                OrderError,
             )
     chosen = days[order or "day-first"]
     refuse(np.isnan(chosen), f"is not a {order} date" if order else "is not a date")
     return Times(np.rint(chosen * 86_400_000 + clock).astype(np.int64)[codes], bool(utc.any()), order)
+
+
+def is_count(cells: "pd.Series[str]") -> bool:
+    """Whether most of the first cells are plain numbers, and not dates such as 20240131170000."""
+    first = cells.iloc[:100]
+    compact = first.str.match(COMPACT) & first.str.fullmatch(r"\d{12}|\d{14}(?:\.\d+)?")
+    return bool(first.str.fullmatch(COUNT).mean() > 0.5 and not compact.all())
+
+
+def is_clock(cells: "pd.Series[str]") -> bool:
+    """Whether most of the first cells are times with no date."""
+    return bool(cells.iloc[:100].str.match(r"\d+:\d\d").mean() > 0.5)
+
+
+def read_clock(table: Table, column: str) -> Array:
+    """Seconds from times of day, or from the [days:]hours:minutes:seconds of a simulation."""
+    codes, distinct = pd.factorize(table.cells[column])
+    text = pd.Series(distinct, dtype=str).str.lower().str.replace(",", ".")
+    days, *rest = text.str.extract(ELAPSED).astype(float).to_numpy().T
+    elapsed = 86_400 * np.nan_to_num(days) + np.array([3600, 60, 1]) @ np.array(rest)
+    seconds: Array = np.where(np.isnan(elapsed), _clock(text)[0] / 1000, elapsed)[codes]
+    if np.isnan(seconds).any():
+        line = table.cells.index[int(np.isnan(seconds).argmax())]
+        raise table.error(line, column, "is not a time. Write it like 17:00:30")
+    return seconds
 
 
 def _valid(days: Array) -> int:

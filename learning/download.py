@@ -30,9 +30,13 @@ CHECKSUMS = {
 }
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("ROADFED_CACHE") or pooch.os_cache("roadfed"))
+
+
 def fetch(name: str) -> Path:
     """The IDX folder of a named data set. Missing or damaged files are downloaded."""
-    folder = Path(os.environ.get("ROADFED_CACHE") or pooch.os_cache("roadfed")) / name
+    folder = cache_folder() / name
     mirror = os.environ.get("ROADFED_MIRROR")
     home = f"{mirror.rstrip('/')}/{name}" if mirror else HOMES[name]
     for file, checksum in CHECKSUMS[name].items():

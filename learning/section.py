@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
 
 from learning.errors import nearest
 
@@ -42,6 +42,29 @@ def name_or_path(*names: str) -> AfterValidator:
         return value.lower() if is_name else path
 
     return AfterValidator(resolve)
+
+
+def columns_called(*names: str) -> BeforeValidator:
+    """For a table from these names to a file's headings, or to its column numbers."""
+    short = {"lat": "latitude", "lon": "longitude", "lng": "longitude"}
+
+    def resolve(value: Any) -> dict[str, str | int]:
+        if not isinstance(value, dict):
+            raise ValueError(f'should be a table, such as {{ {names[0]} = "heading", {names[1]} = 2 }}')
+        columns: dict[str, str | int] = {}
+        for key, given in value.items():
+            name, column = short.get(key.lower(), key.lower()), str(given).strip()
+            if name not in names:
+                raise ValueError(f'has the unknown key "{key}". Choose from {", ".join(names)}')
+            is_number = column.isdecimal() and int(column) > 0
+            if not (is_number or (isinstance(given, str) and column and not column.isdecimal())):
+                raise ValueError(f"should give {key} a heading, or a column number from 1")
+            columns[name] = int(column) if is_number else column
+        if len(set(columns.values())) < len(columns):
+            raise ValueError("gives one column two meanings")
+        return columns
+
+    return BeforeValidator(resolve)
 
 
 def name_or_plugin(*names: str) -> AfterValidator:

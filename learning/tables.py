@@ -4,9 +4,9 @@ import csv
 import io
 import itertools
 import re
-import unicodedata
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +14,20 @@ import pandas as pd
 
 from learning.arrays import Array
 from learning.errors import InputError, nearest
-from learning.text import read_text
+from learning.headings import Layout, Opening, Wanted, folded
+from learning.text import open_text, read_text
 
 DELIMITERS = ",;\t| "
 HEADER_WITHIN = 50
-UNIT = re.compile(r"\s*[(\[](m|metres|meters)[)\]]$")
+HEAD_CHARACTERS = 100_000
+PART_ROWS = 50_000
 GAPS = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "na", "n/a", "#n/a", "nan", "null", "\\n")
 SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?")
 NUMBER_LIKE = r"[-+\u2212(]?[$€£]?\s?[-+]?[.,]?\d[\d.,'\u2019\s]*([eE][+-]?\d+)?\s?[%$€£)]?"
+
+
+class NoRowsError(InputError):
+    """A header and nothing else."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,13 @@ class Table:
     cells: pd.DataFrame
     """Stripped text, under our column names, indexed by line number."""
     delimiter: str
+    headings: dict[str, str] = field(default_factory=dict)
+    """The file's own heading for each of our column names."""
+    decimals: dict[tuple[str, ...], str] = field(default_factory=dict)
+    """The decimal mark of columns, once a cell has settled it. The parts of a file share this."""
+
+    def only(self, rows: Array) -> "Table":
+        return replace(self, cells=self.cells[rows])
 
     def column(self, name: str) -> str:
         """The table's own spelling of a column's name."""
@@ -47,6 +60,11 @@ class Table:
     def numbers(self, *columns: str, gaps: bool = False) -> Array:
         """Columns that share a number format, with a row per table row. With `gaps`, a missing one is NaN."""
         cells = self.cells[list(columns)].to_numpy().ravel()
+        settled = self.decimals.get(columns)
+        if settled == ".":
+            with suppress(ValueError):
+                if np.isfinite(plain := cells.astype(float)).all():
+                    return plain.reshape(-1, len(columns))
         codes, distinct = pd.factorize(cells)
         text = pd.Series(distinct, dtype=str)
         if gaps:
@@ -60,12 +78,14 @@ class Table:
 
         # Each reading is tried on every cell; one cell such as 12.5 or 1.234,5 settles the rest.
         point, comma = _read(text, decimal=".", group=","), _read(text, decimal=",", group=".")
-        if point.notna().all() and comma.notna().all():
+        if not settled and point.notna().all() and comma.notna().all():
             if (has_comma := text.str.contains(",", regex=False)).any():
                 raise refuse(has_comma, "could have a decimal or a thousands comma. Use only decimal points")
             if self.delimiter == ";" and (point != comma).any():
                 raise refuse(point != comma, "could have a decimal or a thousands point. Add a digit")
-        values = comma if comma.notna().sum() > point.notna().sum() else point
+        if not settled and (lead := comma.notna().sum() - point.notna().sum()):
+            settled = self.decimals[columns] = "," if lead > 0 else "."
+        values = comma if settled == "," else point
         if not (finite := values.abs() < np.inf).all():
             raise refuse(~finite, "is not a number")
         return values.reindex(codes).to_numpy(float).reshape(-1, len(columns))
@@ -81,30 +101,26 @@ def _read(text: "pd.Series[str]", decimal: str, group: str) -> "pd.Series[float]
     return pd.to_numeric(plain.where(fits), errors="coerce").astype(float)
 
 
-def folded(name: str) -> str:
-    """What spellings of a name share, whatever their letter case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def read_table(path: Path, spellings: Mapping[str, Collection[str]], required: Collection[str]) -> Table:
-    """Read the columns that `spellings` lists (our name: the lower-case headings that mean it)."""
-    meaning = {heading: name for name, headings in spellings.items() for heading in headings}
-
-    def named(heading: str) -> str | None:
-        return meaning.get(UNIT.sub("", folded(heading)))
-
+def read_table(path: Path, wanted: Wanted) -> Table:
+    """Read the wanted columns, under our names for them."""
     text = read_text(path)
-    for delimiter, line, header in _openings(path, text):
-        if set(required) <= set(map(named, header)):
-            return _table(path, text, delimiter, line, named)
-    raise InputError(f"{path}: found no header row with the columns {' and '.join(required)}.")
+    [table] = _parts(path, io.StringIO(text), wanted.find(path, list(_openings(path, text))))
+    return table
+
+
+def read_parts(path: Path, wanted: Wanted) -> Iterator[Table]:
+    """The same for a table of any size, plain or gzipped, some rows at a time."""
+    with open_text(path) as file:
+        head = file.read(HEAD_CHARACTERS) + file.readline(HEAD_CHARACTERS)
+        layout = wanted.find(path, list(_openings(path, head)))
+        yield from _parts(path, itertools.chain(io.StringIO(head), file), layout, PART_ROWS)
 
 
 def read_columns(path: Path, required: Collection[str]) -> Table:
     """Read every column that has a heading, under that heading."""
     text, wanted = read_text(path), set(map(folded, required))
 
-    def fit(opening: tuple[str, int, list[str]]) -> tuple[bool, bool, int, int]:
+    def fit(opening: Opening) -> tuple[bool, bool, int, int]:
         delimiter, _, row = opening
         words = [folded(cell) for cell in row if re.match(r"\W*[^\W\d]", cell) or folded(cell) in wanted]
         # A title can hold a column's name too, but is one cell, or is split only by spaces.
@@ -117,7 +133,10 @@ def read_columns(path: Path, required: Collection[str]) -> Table:
     delimiter, line, header = max(whole or openings, key=fit)
     for name in required:
         _heading(path, [heading for heading in header if heading], name)
-    table = _table(path, text, delimiter, line, lambda heading: heading or None)
+    places = {heading: place for place, heading in enumerate(header) if heading}
+    if twice := [heading for heading in places if header.count(heading) > 1]:
+        raise InputError(f"{path}: more than one column could be the {twice[0]}. Rename all but one.")
+    [table] = _parts(path, io.StringIO(text), Layout(delimiter, line, places, header))
     last = table.cells.iloc[-1]
     for column, cell in last[last != ""].iloc[:1].items():
         if SUMMARY.fullmatch(folded(cell)) and (table.cells[column] == cell).sum() == 1:
@@ -136,11 +155,11 @@ def _heading(path: Path, headings: list[str], name: str) -> str:
     return known[folded(name)]
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for row in rows:
-            yield rows.line_num, [cell.strip() for cell in row]
+            yield rows.line_num, list(map(str.strip, row))
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV table: {error}.") from error
 
@@ -149,32 +168,37 @@ def _headings(row: list[str]) -> list[str]:
     return [" ".join(cell.strip("#\ufeff").split()) for cell in row]
 
 
-def _openings(path: Path, text: str) -> Iterator[tuple[str, int, list[str]]]:
+def _openings(path: Path, text: str) -> Iterator[Opening]:
     """Each row that could be the header, with its delimiter and line."""
     for delimiter in DELIMITERS:
-        for line, row in itertools.islice(_rows(path, text, delimiter), HEADER_WITHIN):
+        for line, row in itertools.islice(_rows(path, io.StringIO(text), delimiter), HEADER_WITHIN):
             if any(row) and not (delimiter == " " and re.search(r"[^\W\d][,;\t|]\S", " ".join(row))):
                 yield delimiter, line, _headings(row)
 
 
-def _table(path: Path, text: str, delimiter: str, start: int, named: Callable[[str], str | None]) -> Table:
-    body = itertools.dropwhile(lambda row: row[0] < start, _rows(path, text, delimiter))
-    header = next(body)[1]
-    names = [named(heading) for heading in _headings(header)]
-    columns = {name: place for place, name in enumerate(names) if name}
-    for name in columns:
-        if names.count(name) > 1:
-            raise InputError(f"{path}: more than one column could be the {name}. Rename all but one.")
-    rows = {}
-    for line, row in body:
-        if not any(row) or row == header or (row[0].startswith("#") and not any(row[1:])):
+def _parts(path: Path, lines: Iterable[str], layout: Layout, most: int | None = None) -> Iterator[Table]:
+    places, body = layout.places, _body(path, lines, layout)
+    headings = {name: layout.headings[place] for name, place in places.items()} if layout.headings else {}
+    decimals: dict[tuple[str, ...], str] = {}
+    if not (rows := dict(itertools.islice(body, most))):
+        raise NoRowsError(f"{path} has a header but no rows.")
+    while rows:
+        cells = pd.DataFrame(list(rows.values()), index=list(rows), columns=list(places))
+        yield Table(path, cells, layout.delimiter, headings, decimals)
+        rows = dict(itertools.islice(body, most))
+
+
+def _body(path: Path, lines: Iterable[str], layout: Layout) -> Iterator[tuple[int, tuple[str, ...]]]:
+    rows = itertools.dropwhile(lambda row: row[0] < layout.line, _rows(path, lines, layout.delimiter))
+    first, places = next(rows), list(layout.places.values())
+    header, width = first[1] if layout.headings else None, len(first[1])
+    for line, row in itertools.chain([first], rows):
+        if not any(row) or row == header or (row[0].startswith("#") and not (header and any(row[1:]))):
             continue
-        if any(row[len(names) :]):
+        if any(row[width:]):
             raise InputError(
-                f"{path}, line {line}: {len(row)} cells under {len(names)} headings. "
+                f"{path}, line {line}: {len(row)} cells under {width} {'headings' if header else 'columns'}. "
                 "Quote any value that holds the delimiter."
             )
-        rows[line] = [row[place] if place < len(row) else "" for place in columns.values()]
-    if not rows:
-        raise InputError(f"{path} has a header but no rows.")
-    return Table(path, pd.DataFrame(list(rows.values()), index=list(rows), columns=list(columns)), delimiter)
+        row += [""] * (width - len(row))
+        yield line, tuple([row[place] for place in places])

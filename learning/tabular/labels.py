@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from learning.arrays import Array
-from learning.tables import Table, folded
+from learning.headings import folded
+from learning.tables import Table
 
 
 def _key(label: str) -> str:
