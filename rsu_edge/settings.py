@@ -1,10 +1,10 @@
 """The `[rsus]` and `[edge]` sections of a scenario."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from learning.section import FilePath, Section
+from learning.section import FilePath, Section, columns_called
 
 MAX_RSUS = 5000
 
@@ -17,7 +17,15 @@ class RsuSettings(Section, title="rsus"):
         description="How many to place for coverage. Unset, 20, unless `positions` is set.",
     )
     positions: FilePath | None = Field(
-        default=None, description="A CSV of sites: `x`, `y` and optionally `id`."
+        default=None, description="A [table of sites](traces.md#rsu-sites), in metres or degrees."
+    )
+    columns: (
+        Annotated[dict[str, str | int], columns_called("id", "x", "y", "latitude", "longitude")] | None
+    ) = Field(
+        default=None, description="The headings or numbers of that table's columns, where they are unusual."
+    )
+    units: Literal["metres", "degrees"] | None = Field(
+        default=None, description="`metres` or `degrees`, where the sites could be in either."
     )
     capacity: int = Field(default=10, ge=1, description="Vehicles that an RSU serves at once.")
 
@@ -25,6 +33,8 @@ class RsuSettings(Section, title="rsus"):
     def _count_or_positions(self) -> "RsuSettings":
         if self.count is not None and self.positions is not None:
             raise ValueError("rsus.count and rsus.positions are both set. Keep one of them.")
+        if self.positions is None and (self.columns or self.units):
+            raise ValueError("rsus.columns and rsus.units are only read with rsus.positions.")
         return self
 
 

@@ -1,7 +1,6 @@
 """The kinds of mobility, each of which makes tracks."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,26 +9,31 @@ from learning import plugins
 from learning.arrays import Array
 from learning.errors import InputError
 from learning.streams import stream
-from scenarios.fcd import read_fcd
 from scenarios.settings import MobilitySettings
+from scenarios.traces.load import load_trace
 from scenarios.tracks import FOREVER, MAX_POSITIONS, Tracks
+from vehicle_obu.settings import MAX_VEHICLES
 
 DEFAULT_VEHICLES = 200
 DEFAULT_DURATION = 3600.0
+GRID_SPEED, HIGHWAY_SPEED = 10.0, 30.0
+LANE_WIDTH = 4.0
 HEADINGS = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])
 
 
 def moving(settings: MobilitySettings, vehicles: int | None, seed: int) -> Tracks:
     rng = stream(seed, "mobility")
     if settings.path:
-        tracks = read_fcd(Path(settings.path))
+        tracks = load_trace(settings)
         if settings.duration and settings.duration < tracks.duration:
             early = tracks.vehicle[tracks.time < settings.duration]
             tracks = tracks.only(np.unique(early)).until(settings.duration)
         return _equipped(tracks, vehicles, rng) if vehicles else tracks
-    count, duration = vehicles or DEFAULT_VEHICLES, settings.duration or DEFAULT_DURATION
+    count, duration = _fleet(settings, vehicles), settings.duration or DEFAULT_DURATION
     if settings.kind == "grid":
         return _grid(settings, count, duration, rng).until(duration)
+    if settings.kind == "highway":
+        return _highway(settings, count, duration, rng).until(duration)
     return _scripted(settings.kind, count, duration, rng).until(duration)
 
 
@@ -50,18 +54,39 @@ def _numbered(count: int) -> list[str]:
     return [f"v{number:0{len(str(count - 1))}}" for number in range(count)]
 
 
+def _fleet(settings: MobilitySettings, vehicles: int | None) -> int:
+    """Vehicles take no notice of each other, so those without an OBU need no track."""
+    if not settings.density:
+        return vehicles or DEFAULT_VEHICLES
+    streets = 2 * settings.blocks * (settings.blocks + 1) * settings.block_length
+    each_way = streets if settings.kind == "grid" else settings.lanes * settings.length
+    traffic = round(settings.density * 2 * each_way / 1000)
+    makes = f"mobility.density = {settings.density:g} puts {traffic} vehicles on the road"
+    if vehicles and vehicles > traffic:
+        raise InputError(f"fleet.vehicles = {vehicles}, but {makes}. Unset one of them.")
+    if not 1 <= (vehicles or traffic) <= MAX_VEHICLES:
+        raise InputError(f"{makes}; a fleet has from 1 to {MAX_VEHICLES}.")
+    return vehicles or traffic
+
+
 def _equipped(tracks: Tracks, vehicles: int, rng: np.random.Generator) -> Tracks:
     if vehicles > len(tracks.names):
-        raise InputError(f"fleet.vehicles = {vehicles}, but the trace has only {len(tracks.names)} vehicles.")
+        raise InputError(
+            f"fleet.vehicles = {vehicles}, but the trace has only {len(tracks.names)} vehicles. "
+            "Lower it, or unset it (--set fleet.vehicles=) to take them all."
+        )
+    if vehicles == len(tracks.names):
+        return tracks
     return tracks.only(np.sort(rng.permutation(len(tracks.names))[:vehicles]))
 
 
 def _grid(settings: MobilitySettings, count: int, duration: float, rng: np.random.Generator) -> Tracks:
     """At each junction a vehicle takes a random street other than the one it came by."""
-    steps = math.ceil(duration * 1.3 * settings.speed / settings.block_length) + 2
+    speed = settings.speed or GRID_SPEED
+    steps = math.ceil(duration * 1.3 * speed / settings.block_length) + 2
     if steps * count > MAX_POSITIONS or steps > 1_000_000:
         raise InputError("The grid would need too many positions. Lower mobility.duration or fleet.vehicles.")
-    seconds_per_block = settings.block_length / (settings.speed * rng.uniform(0.7, 1.3, count))
+    seconds_per_block = settings.block_length / (speed * rng.uniform(0.7, 1.3, count))
     head_start, heading = rng.random(count), rng.integers(4, size=count)
     junctions = np.empty((steps, count, 2))
     junctions[0] = rng.integers(settings.blocks + 1, size=(count, 2))
@@ -78,6 +103,28 @@ def _grid(settings: MobilitySettings, count: int, duration: float, rng: np.rando
     return Tracks.from_samples(
         _numbered(count), vehicle, time.ravel(), junctions.reshape(-1, 2) * settings.block_length
     )
+
+
+def _highway(settings: MobilitySettings, count: int, duration: float, rng: np.random.Generator) -> Tracks:
+    """A vehicle that leaves at one end enters again at the other, so the density never changes."""
+    length, lanes, mean = settings.length, settings.lanes, settings.speed or HIGHWAY_SPEED
+    laps = math.ceil(duration * 1.2 * mean / length) + 1
+    if 2 * laps * count > MAX_POSITIONS:
+        raise InputError(
+            "The highway would need too many positions. Lower mobility.duration or fleet.vehicles."
+        )
+    lane, westward = np.divmod(np.arange(count) % (2 * lanes), 2)
+    # All in a lane drive at its speed, so none drives through another. Lane 0 is next to the median.
+    speed = mean * (np.linspace(1.2, 0.8, lanes) if lanes > 1 else np.ones(1))[lane]
+    along = np.tile([0.0, length], (count, laps))
+    along[:, 0] = length * rng.random(count)
+    driven = along + np.repeat(np.arange(laps), 2) * length - along[:, :1]
+    # Copied, since a rounding error between one lap's end and the next one's start would make a leg.
+    driven[:, 2::2] = driven[:, 1:-1:2]
+    x = np.where(westward[:, None], length - along, along)
+    y = np.repeat((2 * westward - 1) * (lane + 0.5) * LANE_WIDTH, 2 * laps)
+    vehicle, time = np.repeat(np.arange(count), 2 * laps), driven / speed[:, None]
+    return Tracks.from_samples(_numbered(count), vehicle, time.ravel(), np.stack([x.ravel(), y], axis=1))
 
 
 def _scripted(spec: str, count: int, duration: float, rng: np.random.Generator) -> Tracks:

@@ -17,11 +17,18 @@ from learning.settings import AttackSettings, DataSettings, DefenceSettings, Mod
 from learning.text import read_text
 from rsu_edge.settings import EdgeSettings, RsuSettings
 from scenarios import catalogue
-from scenarios.settings import MobilitySettings, RadioSettings
+from scenarios.settings import TRACE_ONLY, MobilitySettings, RadioSettings
 from vehicle_obu.settings import FleetSettings
 
-# Overriding the first key sets aside the file's value of the second, which could only contradict it.
-DISPLACES = {"rsus.count": "rsus.positions", "rsus.positions": "rsus.count"}
+# Overriding the first key sets aside the file's values of the others, which could only contradict it.
+DISPLACES = {
+    "rsus.count": ("rsus.positions", "rsus.columns", "rsus.units"),
+    "rsus.positions": ("rsus.count",),
+    "fleet.vehicles": ("mobility.density",),
+    "mobility.density": ("fleet.vehicles",),
+}
+# Settings whose value is a table. An override gives all of it, or one entry as `mobility.columns.id`.
+TABLES = ("mobility.columns", "rsus.columns")
 SWITCHES = {"privacy.mechanism": "none", "edge.mode": "relay"}
 
 
@@ -54,13 +61,21 @@ class Scenario(Section):
             raise InputError(f"{source} is not valid TOML: {error}") from error
         given = _flat(overrides or {})
         for key in given.keys() & DISPLACES.keys():
-            values.pop(DISPLACES[key], None)
+            # Unsetting one way to size the fleet leaves the other to do it.
+            if given[key] is not None or key.startswith("rsus."):
+                for displaced in DISPLACES[key]:
+                    values.pop(displaced, None)
+        for table in TABLES:
+            _gather(table, given, values)
         for switch, off in SWITCHES.items():
             # An override in a section that the file has turned off is then refused, not ignored.
             if values.get(switch) == off and any(key.startswith(switch.split(".")[0]) for key in given):
                 del values[switch]
         if given.get("mobility.kind", "trace") != "trace":
-            values.pop("mobility.path", None)
+            for name in TRACE_ONLY:
+                values.pop(f"mobility.{name}", None)
+        if str(given.get("mobility.kind") or "grid").lower() not in ("grid", "highway"):
+            values.pop("mobility.density", None)
 
         def where(key: str) -> str:
             return "" if key in given else f"{source}: "
@@ -94,8 +109,25 @@ class Scenario(Section):
 def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        is_section = isinstance(value, Mapping) and f"{prefix}{key}" not in TABLES
+        flat |= _flat(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
     return flat
+
+
+def _gather(table: str, given: dict[str, Any], values: Mapping[str, Any]) -> None:
+    """Make one override of a table's inline text and its single entries."""
+    if isinstance(text := given.get(table), str):
+        try:
+            given[table] = tomlkit.parse(f"table = {text}").unwrap()["table"]
+        except tomlkit.exceptions.TOMLKitError as error:
+            raise InputError(
+                f'{table} = {text} is not a TOML table, such as {{ id = "taxi", x = 2 }}. '
+                f"Or set one entry at a time: {table}.id=taxi."
+            ) from error
+    for key in [key for key in given if key.startswith(f"{table}.")]:
+        whole = given.get(table, values.get(table))
+        entries = {**(whole if isinstance(whole, Mapping) else {}), key[len(table) + 1 :]: given.pop(key)}
+        given[table] = {name: column for name, column in entries.items() if column is not None}
 
 
 KEYS = tuple(_flat(Scenario().model_dump()))

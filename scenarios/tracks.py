@@ -1,12 +1,13 @@
 """Where every vehicle is, over time, as arrays. Between two joined samples it moves in a straight line."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from learning.arrays import Array
+from scenarios.frame import Frame
 
 MAX_POSITIONS = 100_000_000
 FOREVER = 1e9
@@ -22,15 +23,14 @@ class Tracks:
     legs: Array
     """The samples from which the vehicle drives on to the next. At other times it is off the road."""
     duration: float
+    frame: Frame | None = None
+    """Where on Earth the metres lie, if that is known."""
 
     @classmethod
-    def from_samples(
-        cls, names: Sequence[str], vehicle: Array, time: Array, xy: Array, longest_gap: float = np.inf
-    ) -> "Tracks":
+    def from_samples(cls, names: Sequence[str], vehicle: Array, time: Array, xy: Array) -> "Tracks":
         order = np.lexsort((time, vehicle))
         vehicle, time = vehicle[order], time[order]
-        gap = np.diff(time)
-        legs = np.flatnonzero((np.diff(vehicle) == 0) & (gap > 0) & (gap <= longest_gap))
+        legs = np.flatnonzero((np.diff(vehicle) == 0) & (np.diff(time) > 0))
         return cls(names, vehicle, time, xy[order], legs, float(time.max()))
 
     def until(self, duration: float) -> "Tracks":
@@ -40,15 +40,16 @@ class Tracks:
         xy = self.xy.copy()
         xy[cut + 1] = self.along(cut, np.full(len(cut), duration))
         time = np.minimum(self.time, duration)
-        return Tracks(self.names, self.vehicle, time, xy, legs, min(duration, self.duration))
+        return replace(self, time=time, xy=xy, legs=legs, duration=min(duration, self.duration))
 
     def only(self, vehicles: Array) -> "Tracks":
         """The tracks of some vehicles, given in ascending order."""
         kept = np.isin(self.vehicle, vehicles)
         legs = (np.cumsum(kept) - 1)[self.legs[kept[self.legs]]]
         renumbered = np.searchsorted(vehicles, self.vehicle[kept])
-        return Tracks(
-            [self.names[v] for v in vehicles], renumbered, self.time[kept], self.xy[kept], legs, self.duration
+        names = [self.names[v] for v in vehicles]
+        return replace(
+            self, names=names, vehicle=renumbered, time=self.time[kept], xy=self.xy[kept], legs=legs
         )
 
     @cached_property

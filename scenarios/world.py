@@ -1,7 +1,6 @@
 """The world of a scenario: tracks, sites and radio, and the changes of who hears whom."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
@@ -74,21 +73,24 @@ def build_world(scenario: Scenario) -> World:
     radio, vehicles = build_radio(scenario.radio), scenario.fleet.vehicles
     reach = scenario.radio.range if radio.is_ideal else radio.range
     count = scenario.rsus.count or DEFAULT_COUNT
-    sites = read_sites(Path(scenario.rsus.positions)) if scenario.rsus.positions else None
-    if scenario.mobility.kind == "parked":
-        sites = sites or lattice(count, reach)
+    rsus, kind = scenario.rsus, scenario.mobility.kind
+    if kind == "parked":
+        sites = read_sites(rsus) if rsus.positions else lattice(count, reach)
         tracks = mobility.parked(scenario.mobility, vehicles, sites.xy, reach)
     else:
         tracks = mobility.moving(scenario.mobility, vehicles, scenario.seed)
         if not len(tracks.legs):
             raise InputError("No vehicle is ever on the road: none has two positions in a row.")
-        sites = sites or for_coverage(count, reach, tracks, stream(scenario.seed, "sites"))
+        if rsus.positions:
+            sites = read_sites(rsus, tracks, is_made_up=kind in ("grid", "highway"))
+        else:
+            sites = for_coverage(count, reach, tracks, stream(scenario.seed, "sites"))
     world = World(tracks, sites, radio)
     if not len(world.contacts.start):
         raise InputError(
             f"No vehicle ever comes within {radio.range:g} m of an RSU. "
             f"The vehicles drive in {_box(tracks.xy)} and the RSUs stand in {_box(sites.xy)}. "
-            "Are both in metres, from the same origin?"
+            "Are both of the same place, and if in metres, from the same origin?"
         )
     return world
 

@@ -2,9 +2,9 @@ import gzip
 
 import numpy as np
 import pytest
+from scenarios.fcd import read_fcd
 
 from learning.errors import InputError
-from scenarios.fcd import read_fcd
 from scenarios.sites import read_sites
 
 

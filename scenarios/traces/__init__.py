@@ -1,0 +1,1 @@
+"""Traces as people have them. Each reader adds to `Fixes`, and `joining` makes tracks of those."""

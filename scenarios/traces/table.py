@@ -1,0 +1,105 @@
+"""Traces as tables: GPS logs, and SUMO's CSV."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from learning import dates
+from learning.arrays import Array
+from learning.headings import Wanted, folded
+from learning.tables import Table, read_parts
+from scenarios import coordinates
+from scenarios.coordinates import DEGREES, METRES
+from scenarios.settings import MobilitySettings
+from scenarios.traces.fixes import Fixes, vehicle_name
+
+CARRIERS = ("vehicle", "veh", "taxi", "cab", "bus", "car", "truck", "device", "unit", "node", "driver")
+HEADINGS = {
+    "id": (
+        *(f"{carrier} {suffix}" for suffix in ("id", "ref", "no", "number", "") for carrier in CARRIERS),
+        *("plate", "vin", "imei", "id", "track id", "trip id"),
+    ),
+    "time": (
+        *("timestep time", "timestamp", "datetime", "time", "gps time", "utc time", "time utc", "epoch"),
+        *("unix time", "unix timestamp", "recorded at", "recorded at time", "timestep", "ts", "t"),
+        *("seconds", "time s", "timestamp ms", "time ms", "epoch ms", "utc", "date"),
+    ),
+    "date": ("date", "day", "gps date", "utc date"),
+    **coordinates.HEADINGS,
+}
+NEEDS = (("latitude", "longitude", "time"), ("x", "y", "time"))
+
+
+def read_rows(path: Path, settings: MobilitySettings, fixes: Fixes) -> None:
+    order, has_ids = settings.dates, None
+    for table, pair in _parts(path, settings):
+        xy = coordinates.read(table, pair, settings.units, "mobility.units")
+        if pair == DEGREES:
+            # A receiver without a fix reports 0, 0.
+            has_fix = np.asarray(xy.any(axis=1))
+            table, xy = table.only(has_fix), xy[has_fix]
+            fixes.declare("degrees")
+        if not len(xy):
+            continue
+        if folded(table.headings.get("time", "")) == "timestep_time":
+            fixes.origin = "sumo"
+        seconds, order = _seconds(table, order)
+        if has_ids is None:
+            has_ids = "id" in (settings.columns or {}) or _has_vehicle_ids(table)
+        vehicle = _vehicles(table, fixes) if has_ids else np.full(len(xy), fixes.number(vehicle_name(path)))
+        fixes.extend(vehicle, seconds, xy)
+
+
+def date_order(path: Path, settings: MobilitySettings) -> dates.Order | None:
+    """What any of a file's dates settles."""
+    for table, _ in _parts(path, settings):
+        with suppress(dates.OrderError):
+            if order := _seconds(table, None)[1]:
+                return order
+    return None
+
+
+def _parts(path: Path, settings: MobilitySettings) -> Iterator[tuple[Table, tuple[str, str]]]:
+    """The rows with a time and a position. SUMO's empty steps and pedestrians have no vehicle's position."""
+    chosen = settings.columns or {}
+    for table in read_parts(path, Wanted(HEADINGS, NEEDS, METRES + DEGREES, chosen, "mobility.columns")):
+        # Beside a latitude and a longitude, x and y may well be an accelerometer's.
+        pair = coordinates.pair(table, chosen, settings.units or "degrees")
+        if (whole := ~(table.gaps(pair[0]) | table.gaps(pair[1]) | table.gaps("time"))).any():
+            yield table.only(whole), pair
+
+
+def _has_vehicle_ids(table: Table) -> bool:
+    if "id" not in table.cells or table.gaps("id").all():
+        return False
+    numbers_the_rows = len(table.cells) > 1 and table.cells["id"].is_unique and table.cells["time"].is_unique
+    return not (numbers_the_rows and folded(table.headings["id"]) == "id")
+
+
+def _vehicles(table: Table, fixes: Fixes) -> Array:
+    ids = table.cells["id"]
+    if len(blank := ids.index[ids == ""]):
+        raise table.error(blank[0], "id", "is empty. Give each position its vehicle")
+    codes, names = pd.factorize(ids)
+    return np.asarray(np.array([fixes.number(name) for name in names])[codes])
+
+
+def _seconds(table: Table, order: dates.Order | None) -> tuple[Array, dates.Order | None]:
+    cells = table.cells
+    is_count, is_clock = dates.is_count(cells["time"]), dates.is_clock(cells["time"])
+    if "date" in cells and (is_clock or (is_count and cells["time"].str.fullmatch(r"\d{6}(\.\d+)?").all())):
+        table = replace(table, cells=cells.assign(time=cells["date"] + " " + cells["time"]))
+    elif is_clock:
+        return dates.read_clock(table, "time"), order
+    elif is_count:
+        counts = table.numbers("time")[:, 0]
+        # Since 1970, a count of 12 digits or more is of milli-, micro- or nanoseconds.
+        thousands = np.searchsorted([1e11, 1e14, 1e17], np.median(counts))
+        in_ms = folded(table.headings.get("time", "")).rstrip(")]").endswith("ms")
+        return counts / 1000.0 ** max(int(thousands), in_ms), order
+    times = dates.read_times(table, "time", order, "mobility.dates")
+    return times.ms / 1000, times.order
