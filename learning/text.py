@@ -57,9 +57,9 @@ def open_text(path: Path) -> Iterator[IO[str]]:
 
 def _decoded(path: Path, raw: bytes) -> charset_normalizer.CharsetMatch:
     # The threshold turns off the library's verdict on whether the text looks like prose.
-    text = charset_normalizer.from_bytes(
-        raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100
-    ).best()
-    if text is None:
+    fits = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100)
+    if not (texts := list(fits)):
         raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    return text
+    # Nearly any bytes pass for Windows-1252, and the library may like a UTF-8 minus sign better that way.
+    is_utf_8 = any(text.encoding == "utf_8" for text in texts)
+    return min(texts, key=lambda text: is_utf_8 and text.encoding == "cp1252")

@@ -45,7 +45,7 @@ def read_fcd(file: IO[bytes], path: Path, fixes: Fixes, seconds: float = math.in
     def comment(text: str) -> None:
         # SUMO heads its output with its options. Asked for degrees, it writes metres if it has no projection.
         if "<fcd-output " in text and not re.search(r'<fcd-output\.geo value="(?!false)', text):
-            fixes.declare("metres")
+            fixes.units.add("metres")
 
     parser.StartElementHandler, parser.CommentHandler = root, comment
     markup.parse(parser, file, path, "SUMO FCD XML")

@@ -20,7 +20,8 @@ class Fixes:
     path: Path
     origin: Literal["measured", "sumo", "waypoints"] = "measured"
     """A receiver errs and drops out. SUMO reports each step. Waypoints are joined however far apart."""
-    units: str | None = None
+    units: set[str | None] = field(default_factory=set)
+    """What its files say that they are in. None for one that does not say."""
     numbers: dict[str, int] = field(default_factory=dict)
     vehicle: "array[int]" = field(default_factory=lambda: array("i"))
     time: "array[float]" = field(default_factory=lambda: array("d"))
@@ -49,11 +50,6 @@ class Fixes:
             raise InputError(f"{self.path} has more than the limit of {MAX_POSITIONS} positions.")
         if len(self.numbers) > MAX_VEHICLES:
             raise InputError(f"{self.path} has more than the limit of {MAX_VEHICLES} vehicles.")
-
-    def declare(self, units: str | None) -> None:
-        if units and self.units and units != self.units:
-            raise InputError(f"{self.path} has files in metres and files in degrees. Keep one kind.")
-        self.units = units or self.units
 
     def views(self) -> tuple[Array, Array, Array]:
         """Vehicle, time and position, in the same memory."""

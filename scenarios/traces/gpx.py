@@ -22,7 +22,7 @@ def read_gpx(path: Path, fixes: Fixes, is_one_vehicle: bool) -> None:
     text: list[str] = []
     points: list[tuple[int, str, int, float, float]] = []
     tracks, place = 0, (0.0, 0.0)
-    fixes.declare("degrees")
+    fixes.units.add("degrees")
 
     def start(tag: str, attributes: markup.Attributes) -> None:
         nonlocal tracks, place

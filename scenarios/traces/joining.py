@@ -4,8 +4,10 @@ A trace may fill most of the memory, so its columns are changed in place, a colu
 """
 
 import itertools
+from array import array
 
 import numpy as np
+import pandas as pd
 
 from learning.arrays import Array
 from learning.errors import InputError
@@ -52,10 +54,24 @@ def _sort(fixes: Fixes) -> list[str]:
     np.minimum.at(enters, vehicle, time)
     names = sorted(fixes.numbers, key=lambda name: (enters[fixes.numbers[name]], name))
     rank = np.argsort([fixes.numbers[name] for name in names]).astype(np.intc)
-    vehicle[:] = rank[vehicle]
-    order = np.lexsort((time, vehicle)).astype(np.int32)
-    for column in (vehicle, time, *xy.T):
-        column[:] = column[order]
+    # A counting sort, whose places take over the vehicle column. NumPy's sorts need more memory.
+    blocks = [vehicle[at : at + BLOCK] for at in range(0, len(vehicle), BLOCK)]
+    counts = np.zeros(len(names), int)
+    for block in blocks:
+        counts += np.bincount(rank[block], minlength=len(names))
+    ends = np.cumsum(counts)
+    free = ends - counts
+    for block in blocks:
+        ranks = rank[block]
+        block[:] = free[ranks] + pd.Series(ranks).groupby(ranks).cumcount().to_numpy()
+        free += np.bincount(ranks, minlength=len(names))
+    for column in (time, *xy.T):
+        column[vehicle] = column.copy()
+    for number, own in enumerate(map(slice, ends - counts, ends)):
+        vehicle[own] = number
+        if (time[own][1:] < time[own][:-1]).any():
+            order = np.argsort(time[own], kind="stable")
+            time[own], xy[own] = time[own][order], xy[own][order]
     return names
 
 
@@ -73,8 +89,11 @@ def _steps(fixes: Fixes) -> tuple[Array, Array]:
 
 
 def _units(fixes: Fixes, settings: MobilitySettings) -> str:
-    xy, units = fixes.views()[2], settings.units or fixes.units
-    if settings.units == "metres" and fixes.units == "degrees":
+    if len(fixes.units) > 1:
+        raise InputError(f"{fixes.path} has files with x and y and files in degrees. Keep one kind.")
+    stated = next(iter(fixes.units), None)
+    xy, units = fixes.views()[2], settings.units or stated
+    if settings.units == "metres" and stated == "degrees":
         raise InputError(f'{fixes.path} is in degrees, but mobility.units = "metres". Unset it.')
     if not fit_degrees(xy):
         if units == "degrees":
@@ -99,7 +118,7 @@ def _legs(fixes: Fixes, silence: float | None, stops: dict[int, Array]) -> Array
     vehicle, time, xy = fixes.views()
     usual, jumps = float(np.median(_steps(fixes)[0])), 0
     least, most = SILENCE[fixes.origin]
-    is_leg = np.zeros(len(time), bool)
+    legs = array("i")
     firsts = np.searchsorted(vehicle, np.arange(len(fixes.numbers) + 1, dtype=np.intc))
     for number, (first, end) in enumerate(itertools.pairwise(firsts)):
         for at in range(first, end - 1, BLOCK):
@@ -114,15 +133,17 @@ def _legs(fixes: Fixes, silence: float | None, stops: dict[int, Array]) -> Array
                 joined &= ~is_jump
             if number in stops:
                 joined &= ~np.isin(time[own][:-1], stops[number])
-            is_leg[at : own.stop - 1] = joined & (gap <= (silence or min(max(3 * step, least), most)))
-    if jumps > max(MOST_JUMPS * len(time), 2) or (jumps and not is_leg.any()):
+            joined &= gap <= (silence or min(max(3 * step, least), most))
+            legs.frombytes((at + np.flatnonzero(joined)).astype(np.intc).tobytes())
+    if jumps > max(MOST_JUMPS * len(time), 2) or (jumps and not legs):
         raise InputError(
             f"{fixes.path}: {jumps} of {len(time)} positions would need over {TOP_SPEED:g} m/s to reach. "
-            "Are several vehicles read as one, or the times not seconds? Check mobility.columns."
+            "Are several vehicles read as one (name the id in mobility.columns), "
+            "or has a spreadsheet saved the times as day numbers (format them as dates)?"
         )
-    if not is_leg.any():
+    if not legs:
         raise InputError(
             f"{fixes.path}: no vehicle is ever on the road, as positions are {usual:g} s apart. "
             "Raise mobility.silence to join them."
         )
-    return np.flatnonzero(is_leg).astype(np.int32)
+    return np.frombuffer(legs, np.intc)

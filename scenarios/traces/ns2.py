@@ -59,7 +59,7 @@ def read_ns2(path: Path, activity: Path | None, fixes: Fixes) -> None:
     for number, node in nodes.items():
         if len(node.place) < 2:
             raise InputError(f'{path}: node {number} has no first position ("$node_({number}) set X_ ...").')
-    fixes.declare("metres")
+    fixes.units.add("metres")
     if _is_sampled(list(nodes.values())):
         fixes.origin = "sumo"
         for number in list(nodes):

@@ -63,7 +63,7 @@ def simulate(path: Path, duration: float | None, fixes: Fixes) -> None:
             log.seek(0)
             if errors := [line for line in log if line.startswith(b"Error")]:
                 raise InputError(f"{path}: SUMO failed. {errors[0].decode(errors='replace').strip()}")
-    fixes.declare("metres")
+    fixes.units.add("metres")
 
 
 def network_of(configuration: Path) -> Path | None:

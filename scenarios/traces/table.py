@@ -10,6 +10,7 @@ import pandas as pd
 
 from learning import dates
 from learning.arrays import Array
+from learning.errors import InputError
 from learning.headings import Wanted, folded
 from learning.tables import Table, read_parts
 from scenarios import coordinates
@@ -42,14 +43,17 @@ def read_rows(path: Path, settings: MobilitySettings, fixes: Fixes) -> None:
             # A receiver without a fix reports 0, 0.
             has_fix = np.asarray(xy.any(axis=1))
             table, xy = table.only(has_fix), xy[has_fix]
-            fixes.declare("degrees")
         if not len(xy):
             continue
+        fixes.units.add("degrees" if pair == DEGREES else settings.units)
         if folded(table.headings.get("time", "")) == "timestep_time":
             fixes.origin = "sumo"
+            if "id" not in table.cells:
+                raise InputError(f"{path} is SUMO's, but has no vehicle_id. Name the id in mobility.columns.")
         seconds, order = _seconds(table, order)
         if has_ids is None:
-            has_ids = "id" in (settings.columns or {}) or _has_vehicle_ids(table)
+            is_sure = fixes.origin == "sumo" or "id" in (settings.columns or {})
+            has_ids = is_sure or _has_vehicle_ids(table)
         vehicle = _vehicles(table, fixes) if has_ids else np.full(len(xy), fixes.number(vehicle_name(path)))
         fixes.extend(vehicle, seconds, xy)
 
