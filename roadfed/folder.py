@@ -97,4 +97,4 @@ def _first_free(stem: Path) -> Path:
 def csv_of(table: pd.DataFrame) -> bytes:
     text = table.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]).astype(object)
     safe = table.assign(**{str(name): text[name].str.replace(FORMULA, "'", regex=True) for name in text})
-    return safe.to_csv(index=False, lineterminator="\n").encode()
+    return safe.to_csv(index=False, lineterminator="\n", date_format="%Y-%m-%d %H:%M:%S%z").encode()

@@ -4,9 +4,9 @@ Each noised value is moved against its honest direction, as far as a KL divergen
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq
 
 from learning.arrays import Array, Arrays
 from learning.attacks.attack import Attack
@@ -19,13 +19,18 @@ GAMMA = 0.5
 
 def laplace_tilt(gamma: float) -> float:
     """b/k, for the k at which 2b²/(k² - b²) + ln(1 - b²/k²) = gamma."""
-    square = brentq(lambda r: 2 * r / (1 - r) + math.log1p(-r) - gamma, 0, 1 - 1e-12, xtol=1e-15)
-    return math.sqrt(square)
+    return math.sqrt(_root(lambda r: 2 * r / (1 - r) + math.log1p(-r) - gamma, 1 - 1e-12))
 
 
 def laplace_shift(gamma: float) -> float:
     """The m, in scales, at which a Laplace distribution moved by m is gamma away: m + exp(-m) - 1 = gamma."""
-    return float(brentq(lambda m: m + math.expm1(-m) - gamma, 0, gamma + 2))
+    return _root(lambda m: m + math.expm1(-m) - gamma, gamma + 2)
+
+
+def _root(function: Callable[[float], float], highest: float) -> float:
+    from scipy.optimize import brentq  # Slow to import, and few runs have this attack.
+
+    return float(brentq(function, 0, highest, xtol=1e-15))
 
 
 class BiasedNoise(Noise):
