@@ -19,7 +19,7 @@ def deal(data: DataSet, vehicles: int, settings: DataSettings, seed: int) -> tup
     """The cloud's validation rows, and a shard of the other rows for each vehicle. No shard is empty."""
     labels, partition = data.train.y, partition_of(data, settings)
     order = stream(seed, "validation").permutation(len(labels)).astype(np.int32)
-    held_back = min(1000, len(labels) // 5) if settings.validation is None else settings.validation
+    held_back = settings.held_back(len(labels))
     validation = order[:held_back] if data.validation is None else data.validation
     if not len(rows := order[~np.isin(order, validation)]):
         raise InputError(

@@ -54,6 +54,10 @@ class DataSettings(Section, title="data"):
         default=None, description="`day-first` or `month-first`, where a table's dates could be either."
     )
 
+    def held_back(self, records: int) -> int:
+        """How many of so many training records are the cloud's."""
+        return min(1000, records // 5) if self.validation is None else self.validation
+
     @field_validator("features", mode="before")
     @classmethod
     def _listed(cls, value: object) -> object:

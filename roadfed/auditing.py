@@ -45,7 +45,12 @@ def audit(
         learner, weights = cast.learner, safetensors.numpy.load(journal.files[MODEL_FILE])
         records = learner.data.train.subset(suspects)
         target, test = (learner.trainer.evaluate(weights, own) for own in (records, learner.data.test))
-        stated = budget.summary(cast, budget.spending(cast, journal), test)
+        epsilon = delta = None
+        if learner.privacy:
+            epsilon, delta = (
+                float(budget.spending(cast, journal)["epsilon"].iloc[-1]),
+                learner.privacy.terms.delta,
+            )
 
         # In pairs that disagree on every suspect, so that each is in half of the shadow models.
         halves = rng.random((shadows // 2, len(suspects))) < 0.5
@@ -62,23 +67,23 @@ def audit(
 
         scores, heads = canary_scores(trials.cast(scenario.seed), canaries)
         done()
-        control = trials.cast(scenario.seed)
+        control, bare = trials.cast(scenario.seed), scores
         if control.learner.privacy:
             control.learner.privacy.cheats = dict.fromkeys(control.learner.shards, Silence)
-        bare = canary_scores(control, canaries)[0] if control.learner.privacy else scores
+            bare = canary_scores(control, canaries)[0]
         done()
-    bound = epsilon_lower_bound(scores, heads, stated["delta"] or 0.0)
+    bound = epsilon_lower_bound(scores, heads, delta or 0.0)
     # Delta's allowance alone is more than that doubt, so it is made at the usual confidence.
     beyond_doubt = min(bound, epsilon_lower_bound(scores, heads, 0.0, BEYOND_DOUBT))
     return {
         "accuracy": test.accuracy,
         "mae": test.mae,
-        "epsilon": stated["epsilon"],
-        "delta": stated["delta"],
+        "epsilon": epsilon,
+        "delta": delta,
         "epsilon_lower_bound": bound,
         "bound_without_noise": epsilon_lower_bound(bare, heads, 0),
         "confidence": CONFIDENCE,
-        "contradicts_epsilon": stated["epsilon"] is not None and beyond_doubt > stated["epsilon"],
+        "contradicts_epsilon": epsilon is not None and beyond_doubt > epsilon,
         "canaries": canaries,
         "members": int(member.sum()),
         "non_members": int((~member).sum()),

@@ -9,6 +9,7 @@ import pandas as pd
 
 from learning.learner import Learner
 from learning.privacy.inputs import InputNoise
+from learning.privacy.ledger import FOLDER
 from learning.privacy.mechanism import Mechanism
 from learning.privacy.tranche import Tranche
 from learning.score import Score, errors
@@ -90,7 +91,7 @@ def relevance(learner: Learner, journal: Journal) -> pd.DataFrame:
     stored = [
         data
         for name, data in sorted(journal.files.items())
-        if name.startswith("ledgers/") and name.endswith("tensors")
+        if name.startswith(f"{FOLDER}/") and name.endswith("tensors")
     ]
     designs = [Tranche.load(data).design for data in stored[:: len(stored) // MOST_TRANCHES_MAPPED + 1]]
     if not designs:

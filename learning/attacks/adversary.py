@@ -95,8 +95,10 @@ class Adversary:
         with self._forging:
             if self._forgery[0] != task.round:
                 colluders = stream(self._seed, "colluders", task.round).permutation(sorted(self.vehicles))
-                own = dataclasses.replace(task, factor=1.0, number=0)
-                tasks = [dataclasses.replace(own, vehicle=str(v)) for v in colluders[:COLLUDERS]]
+                tasks = [
+                    dataclasses.replace(task, vehicle=str(v), factor=1.0, number=0)
+                    for v in colluders[:COLLUDERS]
+                ]
                 self._forgery = task.round, self.forge(task.state, self._algorithm.local_steps(tasks))
             return self._forgery[1]
 

@@ -14,11 +14,9 @@ def test_count(table: Table, records: int) -> int:
 
 
 def validation_count(table: Table, settings: DataSettings, records: int) -> int:
-    if settings.validation is None:
-        return min(1000, records // 5)
-    if settings.validation >= records:
+    if settings.validation is not None and settings.validation >= records:
         raise InputError(
             f"data.validation is {settings.validation}, but {table.path} has only {records} records "
             "outside the test set. Lower it."
         )
-    return settings.validation
+    return settings.held_back(records)
