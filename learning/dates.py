@@ -1,7 +1,7 @@
 """A table's column of times, in the usual spellings."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -9,10 +9,19 @@ import pandas as pd
 
 from learning.arrays import Array
 from learning.errors import InputError
+from learning.headings import folded
 from learning.tables import Table
 
 Order = Literal["day-first", "month-first"]
 
+HEADINGS = {
+    "time": (
+        *("timestep time", "timestamp", "datetime", "time", "gps time", "utc time", "time utc", "epoch"),
+        *("unix time", "unix timestamp", "recorded at", "recorded at time", "timestep", "ts", "t"),
+        *("seconds", "time s", "timestamp ms", "time ms", "epoch ms", "utc", "date"),
+    ),
+    "date": ("date", "day", "gps date", "utc date"),
+}
 MONTHS = "january february march april may june july august september october november december"
 MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(MONTHS.split(), 1) for n in (3, 4, 9)}
 COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?=[t _-]?(?:[0-2]\d(?:[0-5]\d){0,2})?(?!\d))[t _-]?"
@@ -89,6 +98,24 @@ def read_times(table: Table, column: str, order: Order | None = None, setting: s
     chosen = days[order or "day-first"]
     refuse(np.isnan(chosen), f"is not a {order} date" if order else "is not a date")
     return Times(np.rint(chosen * 86_400_000 + clock).astype(np.int64)[codes], bool(utc.any()), order)
+
+
+def read_seconds(table: Table, order: Order | None, setting: str) -> tuple[Array, Order | None]:
+    """From the `time` column, and `date` if there is one: counts, times of day or dates."""
+    cells = table.cells
+    counted, clocked = is_count(cells["time"]), is_clock(cells["time"])
+    if "date" in cells and (clocked or (counted and cells["time"].str.fullmatch(r"\d{6}(\.\d+)?").all())):
+        table = replace(table, cells=cells.assign(time=cells["date"] + " " + cells["time"]))
+    elif clocked:
+        return read_clock(table, "time"), order
+    elif counted:
+        counts = table.numbers("time")[:, 0]
+        # Since 1970, a count of 12 digits or more is of milli-, micro- or nanoseconds.
+        thousands = np.searchsorted([1e11, 1e14, 1e17], np.median(counts))
+        in_ms = folded(table.headings.get("time", "")).rstrip(")]").endswith("ms")
+        return counts / 1000.0 ** max(int(thousands), in_ms), order
+    times = read_times(table, "time", order, setting)
+    return times.ms / 1000, times.order
 
 
 def is_count(cells: "pd.Series[str]") -> bool:

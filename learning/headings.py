@@ -45,6 +45,8 @@ class Wanted:
     """The user's own headings, or column numbers from 1."""
     setting: str = ""
     """Where the user writes those."""
+    patterns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """As `spellings`, for headings too many to list. They are matched in lower case, without separators."""
 
     def find(self, path: Path, openings: list[Opening]) -> Layout:
         if not openings:
@@ -60,6 +62,12 @@ class Wanted:
                         raise InputError(
                             f"{path}: more than one column could be the {name}. Rename all but one."
                         )
+                for name in self.patterns:
+                    if name not in self.chosen and len(rivals := self._matches(name, row, places)) > 1:
+                        raise InputError(
+                            f"{path}: {' and '.join(row[place] for place in rivals)} could each be meant. "
+                            f"Name one in {self.setting}.{name}."
+                        )
                 return Layout(delimiter, line, places, row)
         raise self._no_header(path, openings, numbered)
 
@@ -74,7 +82,16 @@ class Wanted:
             found = (bare.index(heading) for heading in map(_bare, headings) if heading in bare)
             if free := [place for place in found if place not in places.values()]:
                 places[name] = free[0]
+        for name in self.patterns:
+            if name not in self.chosen and (free := self._matches(name, row, places)):
+                places[name] = free[0]
         return places
+
+    def _matches(self, name: str, row: list[str], places: dict[str, int]) -> list[int]:
+        taken = {place for other, place in places.items() if other != name}
+        free = {place: _bare(heading) for place, heading in enumerate(row) if place not in taken}
+        found = ([at for at in free if re.fullmatch(pattern, free[at])] for pattern in self.patterns[name])
+        return next(filter(None, found), [])
 
     def _first_row(self, path: Path, openings: list[Opening], places: dict[str, int]) -> Layout:
         numbers = [place for name, place in places.items() if name in self.numeric]

@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pandas as pd
 
 from learning.arrays import Array
 from learning.errors import InputError, nearest
-from learning.headings import Layout, Opening, Wanted, folded
+from learning.headings import NUMBER, Layout, Opening, Wanted, folded
 from learning.text import open_text, read_text
 
 DELIMITERS = ",;\t| "
@@ -111,9 +112,31 @@ def read_table(path: Path, wanted: Wanted) -> Table:
 def read_parts(path: Path, wanted: Wanted) -> Iterator[Table]:
     """The same for a table of any size, plain or gzipped, some rows at a time."""
     with open_text(path) as file:
-        head = file.read(HEAD_CHARACTERS) + file.readline(HEAD_CHARACTERS)
+        head = _head(file)
         layout = wanted.find(path, list(_openings(path, head)))
         yield from _parts(path, itertools.chain(io.StringIO(head), file), layout, PART_ROWS)
+
+
+def bare_width(path: Path) -> int | None:
+    """How many columns a table of nothing but numbers has. None for one with a header or other text."""
+    with open_text(path) as file:
+        openings = list(_openings(path, _head(file)))
+    for *_, row in openings:
+        while row and not row[-1]:
+            row.pop()
+    rows = [opening for opening in openings if opening[2] and all(map(NUMBER.fullmatch, opening[2]))]
+    if not rows:
+        return None
+    # Commas and spaces also occur inside cells, so the other delimiters come first.
+    delimiter, first, cells = min(rows, key=lambda row: (row[1], len(row[2]) == 1, row[0] in ", "))
+    above = [row for mark, line, row in openings if mark == delimiter and line < first]
+    # A title has fewer cells than a header, except over a single column, where it has several words.
+    is_headed = above and len(above[-1]) >= len(cells) and (len(cells) > 1 or " " not in above[-1][0])
+    return None if is_headed else len(cells)
+
+
+def _head(file: IO[str]) -> str:
+    return file.read(HEAD_CHARACTERS) + file.readline(HEAD_CHARACTERS)
 
 
 def read_columns(path: Path, required: Collection[str]) -> Table:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +23,7 @@ HEADINGS = {
         *(f"{carrier} {suffix}" for suffix in ("id", "ref", "no", "number", "") for carrier in CARRIERS),
         *("plate", "vin", "imei", "id", "track id", "trip id"),
     ),
-    "time": (
-        *("timestep time", "timestamp", "datetime", "time", "gps time", "utc time", "time utc", "epoch"),
-        *("unix time", "unix timestamp", "recorded at", "recorded at time", "timestep", "ts", "t"),
-        *("seconds", "time s", "timestamp ms", "time ms", "epoch ms", "utc", "date"),
-    ),
-    "date": ("date", "day", "gps date", "utc date"),
+    **dates.HEADINGS,
     **coordinates.HEADINGS,
 }
 NEEDS = (("latitude", "longitude", "time"), ("x", "y", "time"))
@@ -50,7 +44,7 @@ def read_rows(path: Path, settings: MobilitySettings, fixes: Fixes) -> None:
             fixes.origin = "sumo"
             if "id" not in table.cells:
                 raise InputError(f"{path} is SUMO's, but has no vehicle_id. Name the id in mobility.columns.")
-        seconds, order = _seconds(table, order)
+        seconds, order = dates.read_seconds(table, order, "mobility.dates")
         if has_ids is None:
             is_sure = fixes.origin == "sumo" or "id" in (settings.columns or {})
             has_ids = is_sure or _has_vehicle_ids(table)
@@ -62,7 +56,7 @@ def date_order(path: Path, settings: MobilitySettings) -> dates.Order | None:
     """What any of a file's dates settles."""
     for table, _ in _parts(path, settings):
         with suppress(dates.OrderError):
-            if order := _seconds(table, None)[1]:
+            if order := dates.read_seconds(table, None, "mobility.dates")[1]:
                 return order
     return None
 
@@ -90,20 +84,3 @@ def _vehicles(table: Table, fixes: Fixes) -> Array:
         raise table.error(blank[0], "id", "is empty. Give each position its vehicle")
     codes, names = pd.factorize(ids)
     return np.asarray(np.array([fixes.number(name) for name in names])[codes])
-
-
-def _seconds(table: Table, order: dates.Order | None) -> tuple[Array, dates.Order | None]:
-    cells = table.cells
-    is_count, is_clock = dates.is_count(cells["time"]), dates.is_clock(cells["time"])
-    if "date" in cells and (is_clock or (is_count and cells["time"].str.fullmatch(r"\d{6}(\.\d+)?").all())):
-        table = replace(table, cells=cells.assign(time=cells["date"] + " " + cells["time"]))
-    elif is_clock:
-        return dates.read_clock(table, "time"), order
-    elif is_count:
-        counts = table.numbers("time")[:, 0]
-        # Since 1970, a count of 12 digits or more is of milli-, micro- or nanoseconds.
-        thousands = np.searchsorted([1e11, 1e14, 1e17], np.median(counts))
-        in_ms = folded(table.headings.get("time", "")).rstrip(")]").endswith("ms")
-        return counts / 1000.0 ** max(int(thousands), in_ms), order
-    times = dates.read_times(table, "time", order, "mobility.dates")
-    return times.ms / 1000, times.order
