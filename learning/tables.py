@@ -128,7 +128,7 @@ def bare_width(path: Path) -> int | None:
     if not rows:
         return None
     # Commas and spaces also occur inside cells, so the other delimiters come first.
-    delimiter, first, cells = min(rows, key=lambda row: (row[1], len(row[2]) == 1, row[0] in ", "))
+    delimiter, first, cells = min(rows, key=lambda row: (len(row[2]) == 1, row[1], row[0] in ", "))
     above = [row for mark, line, row in openings if mark == delimiter and line < first]
     # A title has fewer cells than a header, except over a single column, where it has several words.
     is_headed = above and len(above[-1]) >= len(cells) and (len(cells) > 1 or " " not in above[-1][0])
