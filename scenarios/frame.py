@@ -21,8 +21,7 @@ class Frame:
     @classmethod
     def around(cls, degrees: Array) -> "Frame":
         """Centred on the median, which stray fixes do not move."""
-        some = degrees[:: len(degrees) // 100_000 + 1]
-        longitude, latitude = np.quantile(some, 0.5, axis=0, method="lower")
+        longitude, latitude = np.quantile(degrees, 0.5, axis=0, method="lower")
         return cls(f"+proj=aeqd +lon_0={longitude:.2f} +lat_0={latitude:.2f} +ellps=WGS84", is_ours=True)
 
     @cached_property

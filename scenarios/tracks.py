@@ -59,7 +59,7 @@ class Tracks:
     @cached_property
     def first_sample(self) -> Array:
         """Of each vehicle, and one more for the end."""
-        return np.searchsorted(self.vehicle, np.arange(len(self.names) + 1))
+        return np.searchsorted(self.vehicle, np.arange(len(self.names) + 1, dtype=self.vehicle.dtype))
 
     @property
     def mean_speed(self) -> float:

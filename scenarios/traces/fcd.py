@@ -14,7 +14,7 @@ from scenarios.traces.fixes import Fixes
 def read_fcd(file: IO[bytes], path: Path, fixes: Fixes, seconds: float = math.inf) -> None:
     """Stops once so many seconds have passed since the first vehicle."""
     now: float | None = None
-    placeless = 0
+    placeless, began = 0, math.inf
     parser = expat.ParserCreate()
     fixes.origin = "sumo"
 
@@ -26,7 +26,7 @@ def read_fcd(file: IO[bytes], path: Path, fixes: Fixes, seconds: float = math.in
         parser.StartElementHandler = element
 
     def element(tag: str, attributes: markup.Attributes) -> None:
-        nonlocal now, placeless
+        nonlocal now, placeless, began
         if tag == "vehicle":
             if now is None:
                 raise ValueError("a vehicle outside any timestep")
@@ -38,8 +38,10 @@ def read_fcd(file: IO[bytes], path: Path, fixes: Fixes, seconds: float = math.in
                 raise ValueError("a time or position that is not finite")
             fixes.add(attributes["id"], now, x, y)
         elif tag == "timestep":
+            if now is not None and fixes.count:
+                began = min(began, now)
             now = _seconds(attributes["time"])
-            if fixes.time and now - fixes.time[0] > seconds:
+            if now - began > seconds:
                 raise markup.EnoughError
 
     def comment(text: str) -> None:
@@ -49,7 +51,7 @@ def read_fcd(file: IO[bytes], path: Path, fixes: Fixes, seconds: float = math.in
 
     parser.StartElementHandler, parser.CommentHandler = root, comment
     markup.parse(parser, file, path, "SUMO FCD XML")
-    if placeless and not fixes.time:
+    if placeless and not fixes.count:
         raise InputError(
             f"{path}, line {placeless}: a vehicle has no x and y. Add them to SUMO's --fcd-output.attributes."
         )

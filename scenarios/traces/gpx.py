@@ -17,7 +17,7 @@ EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 
 def read_gpx(path: Path, fixes: Fixes, is_one_vehicle: bool) -> None:
     """Otherwise each track is a vehicle."""
-    parser, before = expat.ParserCreate(), len(fixes.time)
+    parser, before = expat.ParserCreate(), fixes.count
     inside: list[str] = []
     text: list[str] = []
     points: list[tuple[int, str, int, float, float]] = []
@@ -61,5 +61,5 @@ def read_gpx(path: Path, fixes: Fixes, is_one_vehicle: bool) -> None:
     with open_bytes(path) as file:
         markup.parse(parser, file, path, "GPX")
     hand_over()
-    if len(fixes.time) == before:
+    if fixes.count == before:
         raise InputError(f"{path} has no track point with a time. Export a recorded track, not a route.")

@@ -33,11 +33,17 @@ def test_a_changed_setting_or_file_is_read_again_even_with_the_same_size_and_dat
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda raw: b"", lambda raw: raw[:-30], lambda raw: raw.replace(b"trace", b"tracE")]
+    "damage",
+    [
+        lambda raw: b"",
+        lambda raw: raw[:-30],
+        lambda raw: raw.replace(b"trace", b"tracE"),
+        lambda raw: raw[:-8] + b"\1" + raw[-7:],
+    ],
 )
 def test_a_damaged_cache_is_harmless(trace, cache, damage):
     first = trace(DRIVE)
-    [entry] = cache.rglob("*.npz")
+    [entry] = cache.rglob("*.tracks")
     entry.write_bytes(damage(entry.read_bytes()))
     assert facts(trace(DRIVE)) == facts(first)
 
@@ -51,4 +57,4 @@ def test_the_cache_keeps_to_its_limit(trace, cache, monkeypatch):
     monkeypatch.setattr("scenarios.traces.cache.MOST_ENTRIES", 2)
     for silence in (20, 30, 40):
         trace(DRIVE, silence=silence)
-    assert len(list(cache.rglob("*.npz"))) == 2
+    assert len(list(cache.rglob("*.tracks"))) == 2

@@ -100,7 +100,8 @@ def test_what_one_part_of_a_file_settles_holds_for_the_others(trace, monkeypatch
 
 
 def test_a_shuffled_table_is_sorted_across_blocks(trace, monkeypatch):
-    monkeypatch.setattr("scenarios.traces.joining.BLOCK", 7)
+    monkeypatch.setattr("scenarios.traces.spill.BLOCK", 7)
+    monkeypatch.setattr("scenarios.traces.joining.SAMPLE", 7)
     fixes = [(name, t, 500 + 10 * t, y) for y, name in enumerate("abc") for t in range(20)]
     lines = np.random.default_rng(0).permutation([",".join(map(str, fix)) for fix in fixes])
     tracks = trace("\n".join(["id,t,x,y", *lines]))
