@@ -4,6 +4,7 @@ A node reads no clock, opens no socket and starts no thread. A driver feeds it e
 actions in order, in virtual time or over MQTT, and the node cannot tell which.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -96,8 +97,10 @@ class Stopped:
 
 @dataclass(frozen=True)
 class Moved:
-    in_range: tuple[str, ...]
-    """The RSUs that the vehicle can hear now, nearest first."""
+    rsu: str | None
+    """The RSU that the vehicle's radio is with now."""
+    stay: Seconds = math.inf
+    """How long it would stay in range at its present speed and heading."""
 
 
 @dataclass(frozen=True)

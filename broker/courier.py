@@ -32,6 +32,7 @@ from broker.contract import (
 from broker.messages import Chunk, Done, Invitation, Note, Offer, Open, Want
 from broker.parcel import Parcel, Piece, join
 from broker.records import Outcome, TransferEnded
+from broker.topics import BACKHAUL
 
 WINDOW = 4
 FIRST_RETRY: Seconds = 2.0
@@ -70,6 +71,7 @@ class Outgoing:
     serial: int
     note: Note
     parcel: Parcel | None
+    chunk_bytes: int
     attempt: int = 0
     offset: int = 0
     window_end: int = 0
@@ -98,7 +100,9 @@ class Courier:
     chunk_bytes: int
     roaming: bool = False
     """Any sender may continue a transfer that another began, as RSUs do for a vehicle."""
+    backhaul_chunk_bytes: int | None = None
     serial: int = 0
+    """A node that starts again must start above its last, or old answers would pass for new ones."""
     outgoing: dict[str, dict[str, Outgoing]] = field(default_factory=dict)
     incoming: dict[str, Incoming] = field(default_factory=dict)
     actions: list[Action] = field(default_factory=list)
@@ -107,7 +111,8 @@ class Courier:
     def post(self, link: str, peer: str, note: Note, parcel: Parcel | None = None) -> None:
         """Deliver `note`, in place of any undelivered one of its kind to that peer."""
         self.serial += 1
-        outgoing = Outgoing(link, peer, self.serial, note, parcel)
+        chunk_bytes = (link == BACKHAUL and self.backhaul_chunk_bytes) or self.chunk_bytes
+        outgoing = Outgoing(link, peer, self.serial, note, parcel, chunk_bytes)
         self.outgoing.setdefault(peer, {})[type(note).__name__] = outgoing
         self._offer(outgoing)
 
@@ -163,7 +168,9 @@ class Courier:
                     # Answers to offers made before this window are out of date from here on.
                     outgoing.attempt += 1
                     outgoing.offset = min(want.offset, outgoing.parcel.size)
-                    outgoing.window_end = min(want.offset + WINDOW * self.chunk_bytes, outgoing.parcel.size)
+                    outgoing.window_end = min(
+                        want.offset + WINDOW * outgoing.chunk_bytes, outgoing.parcel.size
+                    )
                     outgoing.retry = FIRST_RETRY
                     self.actions.append(CancelTimer(outgoing.timer))
                     self._stream(outgoing)
@@ -211,7 +218,9 @@ class Courier:
         assert outgoing.parcel
         if outgoing.offset < outgoing.window_end:
             piece = Piece(
-                outgoing.parcel, outgoing.offset, min(self.chunk_bytes, outgoing.window_end - outgoing.offset)
+                outgoing.parcel,
+                outgoing.offset,
+                min(outgoing.chunk_bytes, outgoing.window_end - outgoing.offset),
             )
             self.actions.append(
                 Send(outgoing.link, outgoing.peer, Chunk(outgoing.serial, outgoing.offset, piece), paced=True)

@@ -13,6 +13,8 @@ Size = Annotated[int, Field(strict=True, ge=0, le=MAX_PARCEL_BYTES)]
 Amount = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 Vehicle = Annotated[str, Field(strict=True, pattern=VEHICLE_PATTERN)]
 Holder = Annotated[str, Field(strict=True, pattern=HOLDER_PATTERN)]
+Step: TypeAlias = tuple[Count, Count]
+"""A round and an edge round. A vehicle makes at most one update for each."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,12 @@ class Plan:
     cosine: bool = False
     level: Amount | None = None
     """The epsilon that the noise should be set for. A holder never goes above its own cap."""
+    edge_round: Count = 0
+    """From 1, where RSUs aggregate alone within a round."""
+
+    @property
+    def step(self) -> Step:
+        return self.round, self.edge_round
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,9 @@ class Hello:
 
     round: Count
     finished: bool
+    edge_round: Count = 0
+    stay: Amount | None = None
+    """How long I expect to be in range, unless that has no end."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,8 @@ class Status:
     """The last total that I heard of."""
     arrived: tuple[Vehicle, ...]
     """Whose updates have come since the last status that you confirmed."""
+    leaving: Count = 0
+    """Vehicles without a place that will not stay long enough to finish."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,8 @@ class Invitation:
 
     plan: Plan
     factor: Amount = 1.0
+    home: str = ""
+    """The RSU whose own model this is, if it is not the cloud's. No other can take the update."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +100,7 @@ class Update:
 
     round: Count
     samples: Count
+    edge_round: Count = 0
 
 
 @dataclass(frozen=True)
@@ -100,6 +116,10 @@ class Manifest:
 
     round: Count
     samples: dict[Holder, Count]
+    steps: dict[Holder, Step] = field(default_factory=dict)
+    """What each was made for, where that is not plainly this round."""
+    earlier: tuple[tuple[Vehicle, Count, Amount], ...] = ()
+    """The vehicle, edge round and weight of each update that I have already blended in."""
 
 
 @dataclass(frozen=True)

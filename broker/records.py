@@ -9,6 +9,7 @@ Fate = Literal[
     "accepted",
     "late",
     "out-of-range",
+    "handed-over",
     "surplus",
     "invalid",
     "distrusted",
@@ -16,6 +17,7 @@ Fate = Literal[
     "rsu-lost",
     "unfinished",
 ]
+Refusal = tuple[Fate, str]
 Outcome = Literal["complete", "interrupted", "cancelled", "unfinished"]
 ClosedBy = Literal["target", "deadline", "time", "data", "drop"]
 Ending = Literal["rounds", "target", "budget", "stalled", "world-ended", "interrupted", "failed"]
@@ -32,6 +34,9 @@ class UpdateSeen:
     weight: float = 0.0
     detail: str = ""
     trust: float | None = None
+    edge_round: int = 0
+    staleness: int = 0
+    """How many rounds after its own it was judged or, from a lower tier, still can be."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,8 @@ class Scores:
 @dataclass(frozen=True)
 class RoundEnded:
     round: int
+    version: int
+    """Of the model. It is what the protocol, and so every other entry, calls a round."""
     closed_by: ClosedBy
     learning_rate: float
     scores: Scores

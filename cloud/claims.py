@@ -1,26 +1,65 @@
 """From the RSUs' manifests to the updates that may count. This is where an update comes to count once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from broker.messages import Manifest
-from cloud.jobs import Claim
+from broker.records import Refusal, UpdateSeen
+from cloud.jobs import Claim, Conclude, Conclusion
 from cloud.quota import Quota
 
 
-def settle(
-    manifests: Mapping[str, Manifest], quota: Quota, most_samples: int
-) -> tuple[dict[str, Claim], dict[str, Claim]]:
-    """The claims within the round's target and those beyond it, by vehicle.
+@dataclass
+class Claims:
+    grace: int = 0
+    """For how many more rounds than its own an update counts."""
+    settled: dict[int, set[str]] = field(default_factory=dict)
+    """Whose updates have been judged, for each round that can still be claimed for."""
 
-    An update that several RSUs hold belongs to the first by address. A claimed sample count is believed
-    from 1 to `most_samples`.
-    """
-    claims: dict[str, Claim] = {}
-    for rsu in sorted(manifests):
-        for place, (vehicle, samples) in enumerate(sorted(manifests[rsu].samples.items())):
-            claims.setdefault(vehicle, Claim(rsu, place, min(max(samples, 1), most_samples)))
-    by_arrival = sorted(
-        claims.items(), key=lambda item: (quota.arrived.get(item[0], len(quota.arrived)), item[0])
-    )
-    target = len(claims) if quota.takes_all else quota.target
-    return dict(by_arrival[:target]), dict(by_arrival[target:])
+    def settle(
+        self, manifests: Mapping[str, Manifest], quota: Quota
+    ) -> tuple[dict[str, Claim], list[tuple[str, Claim]]]:
+        """The claims that the round takes, by vehicle, and those beyond its target or a vehicle's first.
+
+        An update that several RSUs hold belongs to the first by address.
+        """
+        window = range(quota.round - self.grace, quota.round + 1)
+        self.settled = {round: self.settled.get(round, set()) for round in window}
+        distinct: dict[tuple[str, tuple[int, int]], Claim] = {}
+        for rsu, manifest in sorted(manifests.items()):
+            for place, (vehicle, samples) in enumerate(sorted(manifest.samples.items())):
+                step = manifest.steps.get(vehicle, (quota.round, 0))
+                if step[0] in window and vehicle not in self.settled[step[0]]:
+                    distinct.setdefault((vehicle, step), Claim(rsu, place, samples, step))
+        taken, surplus = dict[str, Claim](), []
+        for vehicle, step in sorted(
+            distinct, key=lambda key: (quota.arrived.get(key[0], len(quota.arrived)), key)
+        ):
+            self.settled[step[0]].add(vehicle)
+            if vehicle in taken or (len(taken) >= quota.target and not quota.keeps_surplus):
+                surplus.append((vehicle, distinct[vehicle, step]))
+            else:
+                taken[vehicle] = distinct[vehicle, step]
+        return taken, surplus
+
+
+def fates(
+    job: Conclude,
+    conclusion: Conclusion,
+    claims: Mapping[str, Claim],
+    manifests: Mapping[str, Manifest],
+    round: int,
+) -> Iterator[UpdateSeen]:
+    """What a round has made of its claims. The updates of earlier edge rounds share their RSU's fate."""
+    of_rsus: dict[str, Refusal] = {rsu: conclusion.refusals.get(rsu, ("accepted", "")) for rsu in job.parcels}
+    for vehicle, ruling in sorted(job.judgement.rulings.items()):
+        fate, detail = ruling.refusal or of_rsus.get(ruling.rsu, ("rsu-lost", ""))
+        weight = ruling.weight if fate == "accepted" else 0.0
+        yield replace(
+            claims[vehicle].seen(vehicle, round, fate), weight=weight, detail=detail, trust=ruling.trust
+        )
+    for rsu, (fate, detail) in sorted(of_rsus.items()):
+        for vehicle, edge_round, weight in manifests[rsu].earlier:
+            yield UpdateSeen(
+                round, vehicle, rsu, fate, weight * (fate == "accepted"), detail, edge_round=edge_round
+            )

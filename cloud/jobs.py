@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from broker.messages import Plan
+from broker.messages import Plan, Step
 from broker.parcel import Parcel
-from broker.records import Fate, Scores
+from broker.records import Fate, Refusal, Scores, UpdateSeen
 from broker.topics import CLOUD, name_of
 from learning.arrays import Array, Arrays
 from learning.defences.defence import Hearing, Verdict
 from learning.learner import Learner, model_file
 from learning.task import Task
-
-Refusal = tuple[Fate, str]
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,13 @@ class Claim:
     rsu: str
     place: int
     samples: int
+    step: Step
+
+    def seen(self, vehicle: str, round: int, fate: Fate) -> UpdateSeen:
+        made_for, edge_round = self.step
+        return UpdateSeen(
+            made_for, vehicle, self.rsu, fate, edge_round=edge_round, staleness=round - made_for
+        )
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class Judgement:
     memory: Mapping[str, Array]
     factors: Mapping[str, float]
     step: float
+    pace: float = 1.0
+    """The share of the way to the aggregate that the model moves. Stale updates lower it."""
 
 
 @dataclass(frozen=True)
@@ -72,17 +79,20 @@ class Judge:
                     name: self.parcels[claim.rsu].arrays()[name][claim.place, ...] for name in blank
                 }
         verdict = self._verdict(learner, heard) if heard else Verdict(np.zeros(0))
+        # FedBuff's discount (Nguyen et al., AISTATS 2022).
+        weights = verdict.weights / np.sqrt([1 + self.plan.round - self.claims[v].step[0] for v in heard])
+        pace = float(weights.sum() / np.sum(verdict.weights)) if weights.any() else 1.0
         for place, (vehicle, evidence) in enumerate(heard.items()):
-            weight = float(verdict.weights[place])
+            weight = float(weights[place])
             trust = None if verdict.trust is None else float(verdict.trust[place])
             refusal: Refusal | None = None if weight else ("distrusted", "")
             rulings[vehicle] = Ruling(self.claims[vehicle].rsu, weight, trust, refusal, evidence)
-        return Judgement(rulings, verdict.memory, verdict.factors, verdict.step)
+        return Judgement(rulings, verdict.memory, verdict.factors, verdict.step, pace)
 
     def _verdict(self, learner: Learner, heard: dict[str, dict[str, Array]]) -> Verdict:
         task = Task(CLOUD, state=self.state.arrays(), **vars(self.plan))
         rsus = [self.claims[vehicle].rsu for vehicle in heard]
-        samples = np.array([self.claims[vehicle].samples for vehicle in heard])
+        samples = np.array([learner.believed(self.claims[vehicle].samples) for vehicle in heard])
         weights = np.array([learner.algorithm.vote_weight(int(count)) for count in samples])
         verdict = learner.defence.weigh(
             Hearing(task, list(heard), rsus, samples, weights, _stacked(list(heard.values())), self.memory)
@@ -90,12 +100,14 @@ class Judge:
         given = np.asarray(verdict.weights, float)
         if given.shape != weights.shape or not (np.isfinite(given) & (given >= 0)).all():
             raise ValueError("the defence must give each update a finite weight of 0 or more")
-        return verdict
+        return replace(verdict, weights=given)
 
 
 @dataclass(frozen=True)
 class Conclusion:
     state: Parcel
+    sent: Parcel
+    """The state as it travels."""
     model_file: bytes
     refusals: dict[str, Refusal]
     """By RSU, for the partials that were left out."""
@@ -107,6 +119,7 @@ class Conclude:
     """The next global state from the RSUs' partials, and its scores."""
 
     state: Parcel
+    sent: Parcel
     parcels: dict[str, Parcel]
     judgement: Judgement
     validate: bool
@@ -114,19 +127,23 @@ class Conclude:
 
     def run(self, learner: Learner) -> Conclusion:
         state, refusals, partials, shares = self.state, dict[str, Refusal](), [], []
+        exact, rounded, moved = state.arrays(), learner.unpacked(self.sent), learner.packing.moved
         for rsu, parcel in sorted(self.parcels.items()):
             own = [r for _, r in sorted(self.judgement.rulings.items()) if r.rsu == rsu and r.weight]
             evidence, weights = _stacked([r.evidence or {} for r in own]), np.array([r.weight for r in own])
             if flaw := parcel.flaw(learner.blank_partial) or learner.algorithm.flaw(parcel.arrays()):
                 refusals[rsu] = "invalid", f"the RSU's partial: {flaw}"
-            elif objection := learner.defence.objection(state.arrays(), parcel.arrays(), evidence, weights):
+                continue
+            partial = moved(exact, rounded, parcel.arrays())
+            if objection := learner.defence.objection(exact, partial, evidence, weights):
                 refusals[rsu] = "distrusted", f"the RSU's partial: {objection}"
             else:
-                partials.append(parcel.arrays())
+                partials.append(partial)
                 # An RSU's share is the sum of the weights given here, never a figure of its own.
                 shares.append(float(weights.sum()))
         if partials:
-            state = Parcel.of(learner.defence.final(state.arrays(), partials, shares, self.judgement.step))
+            goal = learner.defence.final(exact, partials, shares, self.judgement.step)
+            state = Parcel.of(moved(exact, exact, goal, self.judgement.pace))
         return conclusion_of(learner, state, refusals, self.validate, self.test)
 
 
@@ -146,7 +163,11 @@ def conclusion_of(
         scores = replace(
             scores, validation_accuracy=score.accuracy, validation_loss=score.loss, validation_mae=score.mae
         )
-    return Conclusion(state, model_file(model), refusals, scores)
+    return Conclusion(state, as_sent(learner, state), model_file(model), refusals, scores)
+
+
+def as_sent(learner: Learner, state: Parcel) -> Parcel:
+    return state if learner.packing.compression == "none" else Parcel.of(learner.packing.pack(state.arrays()))
 
 
 def _stacked(rows: list[Arrays] | list[dict[str, Array]]) -> Arrays:

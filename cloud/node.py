@@ -39,14 +39,14 @@ from broker.messages import (
 )
 from broker.node import CourierNode
 from broker.parcel import Parcel
-from broker.records import ClosedBy, Ending, RoundEnded, RunEnded, Scores, UpdateSeen
+from broker.records import ClosedBy, Ending, RoundEnded, RunEnded
 from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE
-from cloud.claims import settle
-from cloud.jobs import Conclude, Conclusion, Judge, Judgement, Refusal
+from cloud.claims import Claims, fates
+from cloud.course import Course
+from cloud.jobs import Claim, Conclude, Conclusion, Judge, Judgement
 from cloud.quota import Quota
 from cloud.steering import Steering
 from learning.arrays import Array
-from learning.settings import TrainingSettings
 
 MODEL_FILE = "model.safetensors"
 MUSTER: Seconds = 20.0
@@ -59,18 +59,19 @@ Phase = Literal["muster", "idle", "open", "manifests", "judging", "partials", "c
 
 @dataclass
 class Cloud(CourierNode):
-    training: TrainingSettings
+    course: Course
     roster: frozenset[str]
-    fleet: int
     departures: tuple[Seconds, ...]
     """When each vehicle that starts in range leaves it, in order. Round 1 waits for those still there."""
     world_ends: Seconds
-    most_samples: int
     partial_bytes: int
     evidence_bytes: int
     steering: Steering
     rng: np.random.Generator
     state: Parcel
+    sent: Parcel
+    """The state as it travels."""
+    claims: Claims
     phase: Phase = "muster"
     rsus: dict[str, Status] = field(default_factory=dict)
     """The RSUs that are there, with their last status."""
@@ -82,17 +83,18 @@ class Cloud(CourierNode):
     manifests: dict[str, Manifest] = field(default_factory=dict)
     parcels: dict[str, Parcel] = field(default_factory=dict)
     """By RSU: its manifest's evidence, and later its partial."""
+    taken: dict[str, Claim] = field(default_factory=dict)
     judgement: Judgement | None = None
     memory: dict[str, Array] = field(default_factory=dict)
     """The defence's record of each vehicle, which follows it from RSU to RSU."""
     factors: dict[str, float] = field(default_factory=dict)
     spent: set[str] = field(default_factory=set)
     """Holders whose privacy budget is used up."""
-    empty_rounds: int = 0
     world_has_ended: bool = False
 
     @property
     def round(self) -> int:
+        """As the protocol counts: see `course`."""
         return self.quota.round
 
     def react(self, happening: Happening, now: Seconds) -> None:
@@ -103,9 +105,9 @@ class Cloud(CourierNode):
             case LinkUp():
                 self.do(Subscribe(BACKHAUL, CLOUD, ANYONE), Send(BACKHAUL, EVERYONE, Beacon()))
             case TimerFired("world"):
-                self._outlive_the_world()
+                self._outlive_the_world(now)
             case TimerFired():
-                self._next_phase(timed_out=True)
+                self._next_phase(now, timed_out=True)
             case JobDone(Judge(), judgement):
                 self._send_weights(judgement)
             case JobDone(job, conclusion):
@@ -113,7 +115,7 @@ class Cloud(CourierNode):
             case Received(sender=rsu) | Offered(sender=rsu) | Delivered(sender=rsu) if rsu in self.roster:
                 self._hear(happening, now)
         while self._phase_is_over(now):
-            self._next_phase(timed_out=False)
+            self._next_phase(now, timed_out=False)
         if self.phase == "open":
             for rsu, total in self.quota.grant(self.rng).items():
                 self.courier.post(BACKHAUL, rsu, Places(self.round, total))
@@ -122,7 +124,7 @@ class Cloud(CourierNode):
         match happening:
             case Delivered(rsu, Status() as status):
                 if rsu not in self.rsus:
-                    self.courier.hasten(rsu)
+                    self._welcome_back(rsu, status)
                 self.rsus[rsu] = status
                 self.quota.hear(rsu, status)
             case Delivered(_, Spent(holders)):
@@ -143,6 +145,16 @@ class Cloud(CourierNode):
                 if parcel:
                     self.parcels[rsu] = parcel
 
+    def _welcome_back(self, rsu: str, status: Status) -> None:
+        """One that has started again has forgotten what it once confirmed."""
+        self.courier.hasten(rsu)
+        if rsu in self.owing and status.round == self.round:
+            self.awaited.add(rsu)
+        if self.phase == "open" and status.round < self.round:
+            self._send_open(rsu)
+            if total := self.quota.places.get(rsu):
+                self.courier.post(BACKHAUL, rsu, Places(self.round, total))
+
     def _is_due(self, rsu: str, note: Note, size: int) -> bool:
         match note:
             case Manifest(self.round, samples) if self.phase == "manifests":
@@ -157,11 +169,11 @@ class Cloud(CourierNode):
 
     @property
     def _all_spent(self) -> bool:
-        return len(self.spent) >= self.fleet
+        return len(self.spent) >= self.course.fleet
 
     @property
     def _longest_round(self) -> Seconds:
-        return self.training.deadline
+        return self.course.training.deadline
 
     def _closed_by(self, timed_out: bool) -> ClosedBy | None:
         if timed_out:
@@ -174,22 +186,22 @@ class Cloud(CourierNode):
                 expected = len(self.departures) - bisect.bisect(self.departures, now)
                 return len(self.rsus) == len(self.roster) and self._in_reach() + len(self.spent) >= expected
             case "idle":
-                return self._in_reach() > 0 or self._all_spent
+                return self._in_reach() > 0 or self._all_spent or self.course.missing > 0
             case "open":
                 return self._closed_by(timed_out=False) is not None
             case "manifests" | "partials":
                 return not self.awaited
         return False
 
-    def _next_phase(self, timed_out: bool) -> None:
+    def _next_phase(self, now: Seconds, timed_out: bool) -> None:
         self.do(CancelTimer("phase"))
         match self.phase:
             case "muster":
                 self.phase = "idle"
-            case "idle" if self._all_spent:
+            case "idle" if self._all_spent and not self.course.missing:
                 self._end("budget")
             case "idle":
-                self._open()
+                self._open(now)
             case "open":
                 self.closed_by = self._closed_by(timed_out) or self.closed_by
                 self._close()
@@ -198,28 +210,31 @@ class Cloud(CourierNode):
             case "partials":
                 self._conclude()
 
-    def _outlive_the_world(self) -> None:
+    def _outlive_the_world(self, now: Seconds) -> None:
         """Updates that have reached an RSU still make a last round."""
         self.world_has_ended = True
-        if self.phase == "open" and self.quota.arrived:
-            self._next_phase(timed_out=True)
+        if self.phase == "open" and (self.quota.arrived or self.course.is_fruitful):
+            self._next_phase(now, timed_out=True)
         elif self.phase in ("muster", "idle", "open"):
             self._end("world-ended")
 
     def _plan(self) -> Plan:
-        return self.steering.plan(self.training, self.round)
+        return self.steering.plan(self.course.training, self.course.round, self.round)
 
-    def _open(self) -> None:
-        wanted = self.training.vehicles_per_round
-        self.quota = Quota(self.round + 1, min(wanted or self._in_reach(), self.fleet), takes_all=not wanted)
+    def _open(self, now: Seconds) -> None:
+        if not self.course.missing:
+            self.course.begin_round(self._in_reach(), now + self._longest_round)
+            self.steering.begin_round()
+        self.phase, self.quota = "open", self.course.quota(self.round + 1, max(self._in_reach(), 1))
         for rsu, status in self.rsus.items():
             self.quota.hear(rsu, status)
-        self.phase = "open"
-        self.steering.begin_round()
-        self.do(SetTimer("phase", self._longest_round))
+        self.do(SetTimer("phase", 0.0 if self.world_has_ended else max(self.course.closes - now, 0.0)))
         for rsu in sorted(self.roster):
             self.courier.withdraw(rsu)
-            self.courier.post(BACKHAUL, rsu, Open(self._plan(), self.factors), self.state)
+            self._send_open(rsu)
+
+    def _send_open(self, rsu: str) -> None:
+        self.courier.post(BACKHAUL, rsu, Open(self._plan(), self.factors), self.sent)
 
     def _close(self) -> None:
         self.owing = set(self.roster)
@@ -230,12 +245,12 @@ class Cloud(CourierNode):
 
     def _judge(self) -> None:
         self._work("judging")
-        claims, surplus = settle(self.manifests, self.quota, self.most_samples)
-        for vehicle, claim in surplus.items():
-            self.record(UpdateSeen(self.round, vehicle, claim.rsu, "surplus"))
+        self.taken, surplus = self.claims.settle(self.manifests, self.quota)
+        for vehicle, claim in surplus:
+            self.record(claim.seen(vehicle, self.round, "surplus"))
         listed = {rsu: len(manifest.samples) for rsu, manifest in self.manifests.items()}
-        self.do(RunJob(Judge(self._plan(), self.state, claims, listed, self.parcels, self.memory)))
-        self.manifests, self.parcels = {}, {}
+        self.do(RunJob(Judge(self._plan(), self.state, self.taken, listed, self.parcels, self.memory)))
+        self.parcels = {}
 
     def _send_weights(self, judgement: Judgement) -> None:
         self.judgement = judgement
@@ -252,7 +267,7 @@ class Cloud(CourierNode):
 
     def _await(self, phase: Phase, rsus: set[str]) -> None:
         self.phase, self.awaited = phase, rsus
-        self.do(SetTimer("phase", max(self.training.deadline, LEAST_WAIT)))
+        self.do(SetTimer("phase", max(self.course.training.deadline, LEAST_WAIT)))
 
     def _work(self, phase: Phase) -> None:
         """What has not arrived by now is too late."""
@@ -263,44 +278,34 @@ class Cloud(CourierNode):
     def _conclude(self) -> None:
         assert self.judgement
         self._work("concluding")
-        test = self.round % self.training.evaluate_every == 0 or self.round == self.training.rounds
-        validate = test or bool(
-            self.training.target_accuracy or self.training.target_mae or self.steering.agent
-        )
-        self.do(RunJob(Conclude(self.state, self.parcels, self.judgement, validate, test)))
+        course, training = self.course, self.course.training
+        is_last = self.closed_by != "target" or self.world_has_ended or self._all_spent
+        course.take(len(self.judgement.rulings), is_last)
+        is_watched = bool(training.target_accuracy or training.target_mae or self.steering.agent)
+        test, validate = course.tests, course.tests or (is_watched and not course.missing)
+        self.do(RunJob(Conclude(self.state, self.sent, self.parcels, self.judgement, validate, test)))
 
     def _end_round(self, job: Conclude, conclusion: Conclusion) -> None:
-        if self._all_spent and not job.judgement.rulings:
+        if self._all_spent and not (job.judgement.rulings or self.course.is_fruitful):
             self._end("budget")  # The round opened just before the last holder said so.
             return
-        for vehicle, ruling in sorted(job.judgement.rulings.items()):
-            arrived: Refusal = ("accepted" if ruling.rsu in job.parcels else "rsu-lost"), ""
-            fate, detail = ruling.refusal or conclusion.refusals.get(ruling.rsu, arrived)
-            weight = ruling.weight if fate == "accepted" else 0.0
-            self.record(UpdateSeen(self.round, vehicle, ruling.rsu, fate, weight, detail, ruling.trust))
-        self.empty_rounds = 0 if len(job.parcels) > len(conclusion.refusals) else self.empty_rounds + 1
-        conclusion, alarm = self.steering.review(conclusion)
-        self.state, self.judgement, self.parcels = conclusion.state, None, {}
+        for seen in fates(job, conclusion, self.taken, self.manifests, self.round):
+            self.record(seen)
+        self.course.is_fruitful |= len(job.parcels) > len(conclusion.refusals)
+        self.phase, self.judgement, self.manifests, self.parcels = "idle", None, {}, {}
+        conclusion, alarm = (conclusion, False) if self.course.missing else self.steering.review(conclusion)
+        self.state, self.sent = conclusion.state, conclusion.sent
+        if self.course.missing:
+            return
+        plan, scores = self._plan(), conclusion.scores
         self.do(Persist(MODEL_FILE, conclusion.model_file))
-        plan = self._plan()
         self.record(
-            RoundEnded(self.round, self.closed_by, plan.learning_rate, conclusion.scores, plan.level, alarm)
+            RoundEnded(
+                self.course.round, self.round, self.closed_by, plan.learning_rate, scores, plan.level, alarm
+            )
         )
-        self.phase = "idle"
-        if ending := self._ending(conclusion.scores):
+        if ending := self.course.end_round(scores) or ("world-ended" if self.world_has_ended else None):
             self._end(ending)
-
-    def _ending(self, scores: Scores) -> Ending | None:
-        training, accuracy, mae = self.training, scores.validation_accuracy, scores.validation_mae
-        if training.target_accuracy and accuracy is not None and accuracy >= training.target_accuracy:
-            return "target"
-        if training.target_mae and mae is not None and mae <= training.target_mae:
-            return "target"
-        if self.empty_rounds >= min(training.patience, training.rounds):
-            return "stalled"
-        if self.round >= training.rounds:
-            return "rounds"
-        return "world-ended" if self.world_has_ended else None
 
     def _end(self, ending: Ending) -> None:
         self.phase = "ended"

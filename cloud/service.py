@@ -45,16 +45,16 @@ class ServiceCloud(Cloud):
         ready = any(own.lessons for own in reports) or self._all_spent
         return "time" if self.overdue and ready else None
 
-    def _next_phase(self, timed_out: bool) -> None:
+    def _next_phase(self, now: Seconds, timed_out: bool) -> None:
         if self.ending:
             super()._end(self.ending)
         elif self.phase == "open" and timed_out:
             self.overdue = True
         else:
-            super()._next_phase(timed_out)
+            super()._next_phase(now, timed_out)
             self.overdue = False
 
-    def _outlive_the_world(self) -> None:
+    def _outlive_the_world(self, now: Seconds) -> None:
         """The RSUs need no vehicles to train."""
 
     def _end(self, ending: Ending) -> None:

@@ -25,9 +25,9 @@ class Steering:
         if self.agent:
             self.level = self.agent.choose()
 
-    def plan(self, training: TrainingSettings, round: int) -> Plan:
+    def plan(self, training: TrainingSettings, round: int, version: int) -> Plan:
         return Plan(
-            round,
+            version,
             training.epochs,
             training.batch_size,
             self.rates[self.level] * training.decay ** (round - 1),

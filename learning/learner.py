@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import safetensors.numpy
@@ -12,10 +12,12 @@ from learning import plugins
 from learning.algorithm import Algorithm
 from learning.arrays import Array, Arrays
 from learning.attacks.adversary import Adversary
-from learning.defences.choice import build_defence
+from learning.defences.choice import build_defence, defence_kind
+from learning.defences.defence import Defence
 from learning.errors import InputError
 from learning.fedavg import FedAvg
 from learning.models import build_model
+from learning.packing import averages_weights, build_packing
 from learning.partition import deal
 from learning.privacy.choice import build_mechanism
 from learning.privacy.inputs import InputNoise
@@ -40,6 +42,12 @@ class Settings(Protocol):
     privacy: PrivacySettings
 
 
+class Sealed(Protocol):
+    """A global state as a node has it: only a job looks inside."""
+
+    def arrays(self) -> Arrays: ...
+
+
 class Learner:
     def __init__(
         self,
@@ -51,10 +59,16 @@ class Learner:
         *,
         seeded: bool = True,
         in_tranches: bool = False,
+        on_a_real_radio: bool = False,
+        moving: bool = False,
+        routes: Array | None = None,
     ) -> None:
-        """`holders` have the data: vehicles, or in the edge service RSUs. `relays` are the other RSUs."""
+        """`holders` have the data: vehicles, or in the edge service RSUs. `relays` are the other RSUs.
+
+        `on_a_real_radio` and `moving` say how updates travel, and decide what the scenario leaves unset.
+        """
         training, self.data = settings.training, data
-        held_back, shards = deal(data, len(holders), settings.data, settings.seed)
+        held_back, shards = deal(data, len(holders), settings.data, settings.seed, routes)
         if settings.privacy.mechanism != "none":
             # A record held twice would count twice, and an order by label would give the labels away.
             order = stream(settings.seed, "private order")
@@ -82,6 +96,14 @@ class Learner:
                 self.algorithm.blank_update(),
                 self.algorithm.blank_partial(),
             )
+            self.training = _coping(settings, on_a_real_radio and averages_weights(self.algorithm), moving)
+            """With its compression and its aggregation settled."""
+            self.packing = build_packing(self.algorithm, self.training)
+            self.blank_upload = self.packing.pack_update(self.initial_state, self.blank_update)
+        self.unpacked: Callable[[Any], Arrays] = functools.lru_cache(maxsize=4)(
+            lambda state: self.packing.unpack(state.arrays())
+        )
+        """A state as it was sent, ready to compute with. All who hold the same one share the result."""
         self.privacy = build_mechanism(
             self.algorithm,
             settings.privacy,
@@ -97,6 +119,13 @@ class Learner:
             )
             evidence = self.defence.evidence(self.initial_state, self.blank_update)
             self.blank_evidence: Arrays = {name: np.asarray(array) for name, array in evidence.items()}
+        if training.edge_rounds > 1 and type(self.defence).weigh is not Defence.weigh:
+            raise InputError(
+                f"{defence_kind(self.algorithm, settings.defence)} has the cloud weigh each update, and the "
+                "cloud never sees those of an edge round. Unset training.edge_rounds, "
+                'or set defence.kind to "none", "median" or "trimmed-mean".'
+            )
+        self.most_samples = max(map(self.samples, holders))
         self.adversary = Adversary(self.algorithm, settings.attack, relays, self.privacy)
         self.tap: Callable[[Task, Arrays], None] | None = None
         """Is shown each update, as its RSU is. The audit listens here."""
@@ -107,6 +136,10 @@ class Learner:
             return round(self.privacy.setting.records * until)
         return len(self.trainer.rows(holder, 0, until))
 
+    def believed(self, samples: int) -> int:
+        """A claimed sample count, bounded by the largest shard."""
+        return min(max(samples, 1), self.most_samples)
+
     def first_moment(self, holder: str) -> float:
         """From which on it has records to give out."""
         if self.privacy and not self.privacy.terms.noises_inputs:
@@ -114,12 +147,13 @@ class Learner:
         return float(self.trainer.arrivals(holder).min(initial=1))
 
     def local_steps(self, tasks: Sequence[tuple[Task, Sequence[bytes]]]) -> list[Arrays]:
-        """The update for each task, given its holder's noised tranches."""
+        """The update for each task as it is uploaded, given its holder's noised tranches."""
         own = [self._on_noised(task, tranches) for task, tranches in tasks]
         updates = self.adversary.local_steps(own)
-        for task, update in zip(own, updates, strict=True):
+        for place, task in enumerate(own):
+            updates[place] = self.packing.pack_update(task.state, updates[place])
             if self.tap:
-                self.tap(task, update)
+                self.tap(task, self.packing.unpack_update(task.state, updates[place]))
         return updates
 
     def attack_success(self, weights: Arrays) -> float | None:
@@ -147,6 +181,19 @@ class Learner:
             raise InputError(f"training.{wrong} does not fit this data. Set training.{right}.")
         if getattr(training, right) and not len(self.validation):
             raise InputError(f"training.{right} is judged on validation records: raise data.validation.")
+
+
+def _coping(settings: Settings, copes: bool, moving: bool) -> TrainingSettings:
+    """Defences and noise rely on a whole round's updates at once, so they are not buffered unasked."""
+    training = settings.training
+    is_plain = settings.defence.kind in ("auto", "none") and settings.privacy.mechanism == "none"
+    is_async = training.is_async or (copes and moving and is_plain and training.edge_rounds == 1)
+    return training.model_copy(
+        update={
+            "compression": training.compression or ("8-bit" if copes else "none"),
+            "aggregation": training.aggregation or ("async" if is_async else "sync"),
+        }
+    )
 
 
 def model_file(weights: Arrays) -> bytes:

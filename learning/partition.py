@@ -1,5 +1,7 @@
 """Dealing the training records to the cloud and the vehicles. A shard is an array of row numbers."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from learning.arrays import Array
@@ -15,8 +17,13 @@ def partition_of(data: DataSet, settings: DataSettings) -> str:
     return settings.partition or ("column" if data.groups else "iid")
 
 
-def deal(data: DataSet, vehicles: int, settings: DataSettings, seed: int) -> tuple[Array, list[Array]]:
-    """The cloud's validation rows, and a shard of the other rows for each vehicle. No shard is empty."""
+def deal(
+    data: DataSet, vehicles: int, settings: DataSettings, seed: int, routes: Array | None = None
+) -> tuple[Array, list[Array]]:
+    """The cloud's validation rows, and a shard of the other rows for each vehicle. No shard is empty.
+
+    `routes` is for `location`: some positions of each vehicle, as `[vehicle, moment, axis]`.
+    """
     labels, partition = data.train.y, partition_of(data, settings)
     order = stream(seed, "validation").permutation(len(labels)).astype(np.int32)
     held_back = settings.held_back(len(labels))
@@ -45,9 +52,21 @@ def deal(data: DataSet, vehicles: int, settings: DataSettings, seed: int) -> tup
         runs = min(settings.shards_per_vehicle, total // vehicles)
         return validation, _label_runs(rows, labels, total, vehicles, runs, rng)
     classes = [rows[labels[rows] == label] for label in np.unique(labels[rows])]
+    sizes = np.array([len(rows) for rows in classes])
+    prior = settings.alpha * len(classes) * sizes / sizes.sum()
+    if partition == "location":
+        assert routes is not None
+        squares = np.floor(routes / settings.zone).astype(int).reshape(-1, 2)
+        zones, passed = np.unique(squares, axis=0, return_inverse=True)
+        own = np.array(
+            [_dirichlet(prior, len(prior), stream(seed, "zone", *zone)) for zone in zones.tolist()]
+        )
+        mixes = (own[route].mean(axis=0) for route in passed.reshape(vehicles, -1))
+        return validation, _mix_classes(classes, mixes, total // vehicles, rng)
     if each is None and len(rows) >= vehicles:
         return validation, _split_classes(classes, vehicles, settings.alpha, rng)
-    return validation, _mix_classes(classes, vehicles, total // vehicles, settings.alpha, rng)
+    mixes = (_dirichlet(prior, len(prior), rng) for _ in range(vehicles))
+    return validation, _mix_classes(classes, mixes, total // vehicles, rng)
 
 
 def _by_group(data: DataSet, rows: Array, holders: int, settings: DataSettings) -> list[Array]:
@@ -95,15 +114,14 @@ def _split_classes(
 
 
 def _mix_classes(
-    classes: list[Array], vehicles: int, each: int, alpha: float, rng: np.random.Generator
+    classes: list[Array], mixes: Iterable[Array], each: int, rng: np.random.Generator
 ) -> list[Array]:
-    """Give each vehicle `each` records in its own Dirichlet mix of classes."""
+    """Give each vehicle `each` records in its own mix of classes."""
     sizes = np.array([len(rows) for rows in classes])
-    prior = alpha * len(classes) * sizes / sizes.sum()
     pool, starts, taken = np.concatenate(classes), np.cumsum(sizes) - sizes, np.zeros_like(sizes)
     shards = []
-    for _ in range(vehicles):
-        counts = rng.multinomial(each, _dirichlet(prior, len(classes), rng))
+    for mix in mixes:
+        counts = rng.multinomial(each, mix)
         label = np.repeat(np.arange(len(classes)), counts)
         nth = np.arange(each) - (np.cumsum(counts) - counts)[label]
         shards.append(pool[starts[label] + (taken[label] + nth) % sizes[label]])

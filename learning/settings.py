@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from learning.section import Section, name_or_path, name_or_plugin
 
@@ -15,12 +15,18 @@ class DataSettings(Section, title="data"):
         default="mnist-sample",
         description="A [built-in data set](#data), an IDX folder, an `.npz` or a [table](tables.md).",
     )
-    partition: Literal["iid", "dirichlet", "shards", "column"] | None = Field(
+    partition: Literal["iid", "dirichlet", "shards", "location", "column"] | None = Field(
         default=None,
-        description="`iid`, `dirichlet`, `shards` or `column`. Unset, `column` with `data.group`, or `iid`.",
+        description="`iid`, `dirichlet`, `shards`, `location` or `column`. Unset, `iid`, or by `data.group`.",
     )
     alpha: float = Field(
         default=1.0, ge=0.001, le=1e6, description="Dirichlet concentration. Smaller is more skewed."
+    )
+    zone: float = Field(
+        default=500.0, ge=1, le=1e7, description="Under `location`: the side of a square with its own mix."
+    )
+    route: float = Field(
+        default=60.0, gt=0, le=1e8, description="Under `location`: the seconds of driving that fill a shard."
     )
     shards_per_vehicle: int = Field(
         default=2,
@@ -75,8 +81,8 @@ class ModelSettings(Section, title="model"):
 
 
 class TrainingSettings(Section, title="training"):
-    algorithm: Annotated[str, name_or_plugin("fedavg", "rank-vote")] = Field(
-        default="fedavg", description="`fedavg`, `rank-vote` or `file.py:name`."
+    algorithm: Annotated[str, name_or_plugin("fedavg", "rank-vote", "none")] = Field(
+        default="fedavg", description="`fedavg`, `rank-vote`, `none` (the world alone) or `file.py:name`."
     )
     rounds: int = Field(default=10, ge=1, le=10**9, description="The most rounds to run.")
     vehicles_per_round: int | None = Field(
@@ -87,8 +93,31 @@ class TrainingSettings(Section, title="training"):
     deadline: float = Field(
         default=60.0, ge=0.001, le=1e7, description="Seconds after which a round takes no more updates."
     )
-    selection: Literal["random"] = Field(
-        default="random", description="How vehicles in reach are chosen: `random`."
+    selection: Literal["dwell", "random"] = Field(
+        default="dwell", description="`dwell` [prefers](coping.md#selection) vehicles that stay; `random`."
+    )
+    compression: Literal["none", "float16", "8-bit"] | None = Field(
+        default=None,
+        description="`none`, `float16` or `8-bit`. Unset, `8-bit` for FedAvg on a real radio, else `none`.",
+    )
+    aggregation: Literal["sync", "async"] | None = Field(
+        default=None,
+        description="`sync` or `async`. Unset, it [depends](coping.md#defaults) on the scenario.",
+    )
+    buffer: int | None = Field(
+        default=None, ge=1, description="Updates for a step of `async`. Unset, half of the vehicles at work."
+    )
+    staleness: int = Field(
+        default=100,
+        ge=1,
+        le=10_000,
+        description="Under `async`: how many steps an update may be out of date.",
+    )
+    edge_rounds: int = Field(
+        default=1,
+        ge=1,
+        le=1000,
+        description="How often an RSU [aggregates](coping.md#edge-rounds) in a round.",
     )
     epochs: int = Field(default=1, ge=1, le=10_000, description="Passes over a vehicle's records in a round.")
     batch_size: int = Field(default=32, ge=1, le=10**9, description="Records in one SGD step.")
@@ -139,6 +168,30 @@ class TrainingSettings(Section, title="training"):
     device: Literal["auto", "cpu"] = Field(
         default="auto", description="`auto` or `cpu`. Both train on the CPU."
     )
+
+    @model_validator(mode="after")
+    def _one_way_to_cope(self) -> "TrainingSettings":
+        if self.buffer and self.aggregation == "sync":
+            raise ValueError('training.buffer is only read with training.aggregation = "async".')
+        if self.is_async and self.edge_rounds > 1:
+            raise ValueError(
+                'training.edge_rounds needs training.aggregation = "sync", and no training.buffer.'
+            )
+        return self
+
+    @property
+    def is_async(self) -> bool:
+        return self.aggregation == "async" or self.buffer is not None
+
+    @property
+    def grace(self) -> int:
+        """For how many versions of the model after its own an update counts."""
+        return self.staleness if self.is_async else 0
+
+    @property
+    def turns(self) -> int:
+        """How many times a round's worth of vehicles train."""
+        return self.rounds * self.edge_rounds
 
 
 ATTACKS = (

@@ -33,6 +33,7 @@ class Task:
     """What the defence asks this vehicle to multiply its scores by."""
     level: float | None = None
     """The epsilon that the cloud asks this round's noise to be set for."""
+    edge_round: int = 0
     number: int = 0
     """Tells apart a holder's lessons of one round, and keys its privacy noise."""
     until: float = 1.0

@@ -169,9 +169,9 @@ class Trainer:
         return joined(parts), np.split(np.arange(ends[-1]), ends[:-1])
 
     def _lesson(self, task: Task, shard: Array) -> Lesson:
-        rng = stream(
-            self.seed, f"{self.draws}batches", task.vehicle, task.round, *[task.number] * bool(task.number)
-        )
+        lesson: list[str | int] = [task.number] * bool(task.number)
+        lesson += ["edge", task.edge_round] if task.edge_round else []
+        rng = stream(self.seed, f"{self.draws}batches", task.vehicle, task.round, *lesson)
         end = len(shard)
         if not self.anatomy.takes_one_record and end % task.batch_size == 1:
             end -= 1

@@ -16,15 +16,6 @@ from learning.score import Score, errors
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 
-SUMMARY_KEYS = (
-    "epsilon",
-    "delta",
-    "epsilon_realised",
-    "noise",
-    "holders_per_record",
-    "public_accuracy",
-    "better_than_chance",
-)
 MOST_TRANCHES_MAPPED = 200
 
 
@@ -50,13 +41,16 @@ def spending(cast: Cast, journal: Journal) -> pd.DataFrame:
         rows.append([epsilon((top,) * len(longest)), epsilon(tuple(sorted(heaviest)))])
     if journal.ended and journal.ended.ending == "target":
         # Nor does a stop that the data decided: the rounds that were left count as well.
-        could_have = len(longest) + cast.scenario.training.rounds - len(journal.rounds)
+        training = cast.scenario.training
+        left = (training.rounds - len(journal.rounds)) * training.edge_rounds
+        # An asynchronous round can take several updates of one holder.
+        could_have = privacy.terms.releases if training.is_async else len(longest) + left
         rows[-1][0] = epsilon((top,) * min(could_have, privacy.terms.releases))
     return pd.DataFrame(rows, columns=columns)
 
 
 def summary(cast: Cast, spent: pd.DataFrame, score: Score | None) -> dict[str, Any]:
-    learner, figures = cast.learner, dict[str, Any].fromkeys(SUMMARY_KEYS)
+    learner, figures = cast.learner, dict[str, Any]()
     if privacy := learner.privacy:
         figures |= {str(key): float(value) for key, value in spent.iloc[-1].items()}
         figures |= {"delta": privacy.terms.delta, "noise": privacy.terms.noise}

@@ -8,6 +8,7 @@ from typing import Any, TextIO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from roadfed.checking import coverage
 from roadfed.result import RIVALS, Result, why_lost
 from scenarios.journal import Round
 
@@ -67,22 +68,29 @@ def _score(done: Round) -> str:
 
 def closing_lines(result: Result) -> str:
     summary = result.summary
+    time = f"Time      {summary['simulated_seconds']:.1f} s simulated, {summary['wall_seconds']:.1f} s wall"
+    where = f"Results   {result.folder}, with report.html"
+    if result.model is None:
+        traffic = f"Traffic   {summary['vehicles_seen']} vehicles in range, {summary['handovers']} handovers"
+        return "\n".join([summary["message"], f"Coverage  {coverage(summary)}", traffic, time, where])
     if summary["engine"] == "cohort":
         training = f"in cohorts of {summary['mean_cohort'] or 0:.1f} vehicles on average"
     else:
         training = f"one at a time ({summary['engine_note']})"
     lost = f"{summary['updates_lost']} lost{why_lost(summary)}"
+    ways = [summary[key] for key in ("aggregation", "compression") if summary[key] not in ("sync", "none")]
+    how = f" ({', '.join(ways)})" if ways else ""
     lines = [
         _quality(summary),
         *_privacy(summary),
-        f"Time      {summary['simulated_seconds']:.1f} s simulated, {summary['wall_seconds']:.1f} s wall",
-        f"Updates   {summary['updates_accepted']} accepted, {lost}",
+        time,
+        f"Updates   {summary['updates_accepted']} accepted{how}, {lost}",
         f"Trained   {training}",
     ]
     if len(result.predictions):
         wait = 1000 * result.predictions["seconds"].median()
         lines.append(f"Answered  {len(result.predictions)} requests, in {wait:.1f} ms (median)")
-    lines.append(f"Results   {result.folder}, with report.html")
+    lines.append(where)
     return "\n".join(lines if result.failed else [summary["message"], *lines])
 
 

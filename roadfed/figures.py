@@ -206,7 +206,7 @@ def road_map(result: Result, world: World, moment: float) -> Figure:
         "legend": {"orientation": "h", "y": 1.06},
         "shapes": [
             {**disc, "x0": x - reach, "x1": x + reach, "y0": y - reach, "y1": y + reach}
-            for x, y in ([] if world.radio.is_ideal else sites.xy.tolist())
+            for x, y in ([] if math.isinf(reach) else sites.xy.tolist())
         ],
     }
     return {"data": data, "layout": layout}

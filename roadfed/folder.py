@@ -1,8 +1,10 @@
 """The run folder. A run writes only into a folder that it found empty."""
 
+import io
 import itertools
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from scenarios.schema import Scenario
 
 RECIPE_FILE = "table.json"
 # A cell that starts so is a formula to a spreadsheet, unless it is just a number.
-FORMULA = r"^(?![+-]?\d+(?:\.\d+)?$)(?=[=+\-@\t\r])"
+FORMULA = re.compile(r"^(?![+-]?\d+(?:\.\d+)?$)(?=[=+\-@\t\r])")
 
 
 class RunFolder:
@@ -45,8 +47,10 @@ class RunFolder:
         for name, data in files.items():
             if not (self.path / name).exists():
                 self.write(name, data)
-        for name in TABLES + tuple(name for name in EXTRA_TABLES if len(getattr(result, name))):
-            self.write(f"{name}.csv", csv_of(getattr(result, name)))
+        for name in TABLES + EXTRA_TABLES:
+            table = getattr(result, name)
+            if len(table.columns if name in TABLES else table):
+                self.write(f"{name}.csv", csv_of(table))
         self.write("summary.json", json.dumps(result.summary, indent=2, allow_nan=False).encode() + b"\n")
         self.write("report.html", report.encode())
 
@@ -95,6 +99,10 @@ def _first_free(stem: Path) -> Path:
 
 
 def csv_of(table: pd.DataFrame) -> bytes:
-    text = table.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]).astype(object)
-    safe = table.assign(**{str(name): text[name].str.replace(FORMULA, "'", regex=True) for name in text})
-    return safe.to_csv(index=False, lineterminator="\n", date_format="%Y-%m-%d %H:%M:%S%z").encode()
+    def as_text(cell: object) -> object:
+        return FORMULA.sub("'", cell) if isinstance(cell, str) else cell
+
+    text, file = table.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]), io.BytesIO()
+    safe = table.assign(**{str(name): text[name].map(as_text, na_action="ignore") for name in text})
+    safe.to_csv(file, index=False, lineterminator="\n", date_format="%Y-%m-%d %H:%M:%S%z")
+    return file.getvalue()

@@ -12,12 +12,13 @@ import pandas as pd
 
 from cloud.policy import Policy
 from learning.errors import InputError
-from roadfed import figures, privacy_figures
+from roadfed import figures, privacy_figures, road_figures
 from roadfed.figures import Figure
 from roadfed.folder import read_summary
 from roadfed.result import Result, why_lost
 from scenarios.cast import Cast
 from scenarios.schema import Scenario
+from scenarios.world import World
 
 Sections = Mapping[str, tuple[str, Mapping[str, Figure]]]
 """By heading, a note and the plots by id. A section with no plot is left out."""
@@ -25,7 +26,6 @@ Sections = Mapping[str, tuple[str, Mapping[str, Figure]]]
 
 def render_report(result: Result, cast: Cast) -> str:
     summary, world = result.summary, cast.world
-    moment = min(summary["simulated_seconds"], np.nextafter(world.tracks.duration, 0))
     curves = {
         "by-round": figures.learning_curve(result, "round", "Round"),
         "by-time": figures.learning_curve(result, "simulated_seconds", "Simulated time (s)"),
@@ -48,19 +48,61 @@ def render_report(result: Result, cast: Cast) -> str:
         service["groups"] = privacy_figures.errors_by_group(result)
     if len(result.predictions):
         service["waits"] = privacy_figures.waits(result)
-    where = (
-        f"Vehicles where they were at {moment:,.0f} s, when the run ended. A shaded disc is an RSU's range."
-    )
     sections = {
         "Accuracy" if len(result.classes) else "Error": ("", curves),
         "Privacy": ("Epsilon is for one record of the holder that has spent most.", privacy),
         "Predictions": ("", service),
         "Classes": ("", classes),
         "RSUs" if cast.serves else "Vehicles": ("", vehicles),
-        "Map": (where, {"map": figures.road_map(result, world, moment)}),
+        "Lost updates": (
+            "updates.csv has a row for each.",
+            {"losses": road_figures.losses(result)} if summary["updates_lost"] else {},
+        ),
+        **_road(result, world),
     }
     title = f"{len(world.vehicles):,} vehicles and {len(world.rsus):,} RSUs, {summary['mode']} run"
-    return _page(title, summary["message"], _cards(result), sections, "Settings", result.scenario.toml())
+    cards = _cards(result) | _road_cards(result)
+    return _page(title, summary["message"], cards, sections, "Settings", result.scenario.toml())
+
+
+def render_survey(result: Result, world: World) -> str:
+    title = f"{len(world.vehicles):,} vehicles and {len(world.rsus):,} RSUs, the world alone"
+    cards = {"vehicles came in range": f"{result.summary['vehicles_seen']:,}", **_road_cards(result)}
+    return _page(
+        title, result.summary["message"], cards, _road(result, world), "Settings", result.scenario.toml()
+    )
+
+
+def _road(result: Result, world: World) -> Sections:
+    until, plots = min(result.summary["simulated_seconds"], world.tracks.duration), dict[str, Figure]()
+    if len(result.contacts):
+        plots["occupancy"] = road_figures.occupancy(world, until)
+    if result.summary["median_contact_seconds"]:
+        plots["contacts"] = road_figures.contact_times(world, until)
+    if result.summary["handovers"]:
+        plots["handovers"] = road_figures.handovers(world, until)
+    where = (
+        f"Vehicles where they were at {until:,.0f} s, when the run ended. A shaded disc is an RSU's range."
+    )
+    return {
+        "The road": (
+            "Vehicles at each RSU, and the whole length of each contact that began in the run.",
+            plots,
+        ),
+        "Map": (where, {"map": figures.road_map(result, world, np.nextafter(until, 0))}),
+    }
+
+
+def _road_cards(result: Result) -> dict[str, str]:
+    summary, cards = result.summary, dict[str, str]()
+    if summary["coverage"] is not None:
+        cards["of vehicle time in range"] = f"{summary['coverage']:.1%}"
+    if summary["median_contact_seconds"]:
+        cards |= {
+            "median contact": f"{summary['median_contact_seconds']:,.1f} s",
+            "handovers": f"{summary['handovers']:,}",
+        }
+    return cards
 
 
 def _cards(result: Result) -> dict[str, str]:

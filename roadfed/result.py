@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,16 +21,24 @@ from learning.arrays import Arrays
 from learning.learner import Learner, model_file
 from learning.score import Score
 from learning.serial import with_weights
-from roadfed import budget, service, tables
+from roadfed import budget, road, service, tables
 from roadfed.endings import DROWNED, explain
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from scenarios.schema import Scenario
 
 FORMAT_VERSION = 1
-TABLES = ("rounds", "updates", "transfers", "vehicles", "classes", "confusion")
-EXTRA_TABLES = ("relevance", "groups", "predictions")
+TABLES = ("rounds", "updates", "transfers", "contacts", "vehicles", "classes", "confusion")
+EXTRA_TABLES = ("outages", "relevance", "groups", "predictions")
 """Written only where they have rows."""
+SUMMARY_KEYS = """
+    format_version roadfed_version mode ending message rounds accuracy loss mae errors attack_success_rate
+    attacking_vehicles attacking_rsus vehicle_accuracy_std vehicle_accuracy_min epsilon delta epsilon_realised
+    noise holders_per_record public_accuracy better_than_chance alarms predictions simulated_seconds
+    wall_seconds bytes_up bytes_down updates_accepted updates_lost updates_lost_by_fate vehicles_seen
+    handovers coverage median_contact_seconds aggregation compression engine engine_note mean_cohort
+    input_shape outputs model_sha256
+"""
 
 RIVALS = {
     "model": "the model",
@@ -47,30 +55,37 @@ class Result:
     scenario: Scenario
     """As resolved."""
     summary: dict[str, Any]
+    folder: Path | None
     rounds: pd.DataFrame
     updates: pd.DataFrame
     transfers: pd.DataFrame
-    vehicles: pd.DataFrame
-    classes: pd.DataFrame
-    confusion: pd.DataFrame
-    relevance: pd.DataFrame
-    groups: pd.DataFrame
-    predictions: pd.DataFrame
-    model: nn.Module
-    """With the weights of the last finished round, in evaluation mode."""
-    folder: Path | None
+    contacts: pd.DataFrame
+    outages: pd.DataFrame
+    vehicles: pd.DataFrame = field(default_factory=pd.DataFrame)
+    classes: pd.DataFrame = field(default_factory=pd.DataFrame)
+    confusion: pd.DataFrame = field(default_factory=pd.DataFrame)
+    relevance: pd.DataFrame = field(default_factory=pd.DataFrame)
+    groups: pd.DataFrame = field(default_factory=pd.DataFrame)
+    predictions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    model: nn.Module | None = None
+    """With the weights of the last finished round, in evaluation mode. The world alone has none."""
 
     @property
     def failed(self) -> bool:
         """Whether the run was cut short or learnt nothing. `summary["message"]` says why."""
-        return (
-            self.summary["ending"] in ("stalled", "interrupted", "failed")
-            or not self.summary["updates_accepted"]
+        return self.summary["ending"] in ("stalled", "interrupted", "failed") or (
+            self.model is not None and not self.summary["updates_accepted"]
         )
 
     def __repr__(self) -> str:
         measure = "accuracy" if self.summary["mae"] is None else "mae"
         return f"<Result: {measure} {self.summary[measure]}. {self.summary['message']}>"
+
+
+def summary_of(**figures: Any) -> dict[str, Any]:
+    """Every run has the same keys."""
+    versions = {"format_version": FORMAT_VERSION, "roadfed_version": version("roadfed")}
+    return dict.fromkeys(SUMMARY_KEYS.split()) | versions | figures
 
 
 def why_lost(summary: dict[str, Any]) -> str:
@@ -92,13 +107,11 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         tables.updates(fates),
     )
     spent, (groups, compared) = budget.spending(cast, journal), service.comparison(cast, journal, score)
-    vehicles = tables.vehicles(learner, classes["recall"].to_numpy(float), updates)
+    vehicles = tables.vehicles(learner, cast.profiles, classes["recall"].to_numpy(float), updates)
     spread = vehicles["accuracy"].dropna().to_numpy()
     lost = Counter(seen.fate for seen in fates if seen.fate != "accepted")
     assert journal.ended
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "roadfed_version": version("roadfed"),
+    figures = {
         "mode": "live" if cast.live else "virtual",
         "ending": journal.ended.ending,
         "message": explain(journal, cast.scenario.training),
@@ -124,6 +137,9 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "updates_lost_by_fate": dict(lost.most_common()),
         "vehicles_seen": journal.vehicles_seen,
         "handovers": journal.handovers,
+        **road.figures(cast.world, journal.seconds),
+        "aggregation": learner.training.aggregation,
+        "compression": learner.training.compression,
         "engine": trainer.engine,
         "engine_note": trainer.why_serial,
         "mean_cohort": journal.trained / journal.cohorts if journal.cohorts else None,
@@ -131,14 +147,18 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "outputs": learner.data.outputs,
         "model_sha256": hashlib.sha256(journal.files[MODEL_FILE]).hexdigest(),
     }
+    summary = summary_of(**figures)
     if summary["better_than_chance"] is False and summary["updates_accepted"]:
         summary["message"] += DROWNED
     return Result(
         cast.resolved(),
         summary,
+        folder,
         tables.rounds(journal).join(spent),
         updates,
         tables.transfers(journal),
+        road.contacts(cast.world, journal.seconds),
+        road.outages(cast.world, journal.seconds),
         vehicles,
         classes,
         confusion,
@@ -146,7 +166,6 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         groups,
         service.predictions(cast, journal),
         with_weights(trainer.model, weights).eval(),
-        folder,
     )
 
 

@@ -13,6 +13,7 @@ from roadfed.folder import RECIPE_FILE, RunFolder
 from roadfed.ledgers import LedgerFolder
 from roadfed.report import render_report
 from roadfed.result import Result, conclude
+from roadfed.survey import survey
 from scenarios.cast import Cast
 from scenarios.journal import Journal, Round
 from scenarios.schema import Scenario
@@ -39,7 +40,8 @@ def run(
     result, error = attempt(scenario, folder, live, broker, on_round)
     if error:
         raise error
-    if result.summary["ending"] not in ("rounds", "target") or result.summary["better_than_chance"] is False:
+    is_short = result.model is not None and result.summary["ending"] not in ("rounds", "target")
+    if is_short or result.summary["better_than_chance"] is False:
         log.warning(result.summary["message"])
     return result
 
@@ -53,6 +55,8 @@ def attempt(
 ) -> tuple[Result, BaseException | None]:
     """The result, and the exception that cut the run short if one did. A broker's URL implies `live`."""
     live = live or broker is not None
+    if scenario.training.algorithm == "none":
+        return survey(scenario, folder, live), None
     failure: BaseException | None = None
     ledgers = LedgerFolder(Path(scenario.privacy.ledger)) if scenario.privacy.ledger else None
 

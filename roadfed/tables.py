@@ -1,6 +1,7 @@
 """A run's tables."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from learning.arrays import Array
 from learning.learner import Learner
 from scenarios.journal import Journal, Round
 
-UPDATE_COLUMNS = ["round", "vehicle", "rsu", "weight", "fate", "detail", "trust"]
+UPDATE_COLUMNS = ["round", "vehicle", "rsu", "weight", "fate", "detail", "trust", "staleness", "edge_round"]
 TRANSFER_COLUMNS = [
     "round",
     "sender",
@@ -33,7 +34,20 @@ def rounds(journal: Journal) -> pd.DataFrame:
 
 
 def updates(fates: list[UpdateSeen]) -> pd.DataFrame:
-    rows = [(s.round, name_of(s.vehicle), name_of(s.rsu), s.weight, s.fate, s.detail, s.trust) for s in fates]
+    rows = [
+        (
+            s.round,
+            name_of(s.vehicle),
+            name_of(s.rsu),
+            s.weight,
+            s.fate,
+            s.detail,
+            s.trust,
+            s.staleness,
+            s.edge_round,
+        )
+        for s in fates
+    ]
     return pd.DataFrame(rows, columns=UPDATE_COLUMNS).astype({"trust": float})
 
 
@@ -44,7 +58,20 @@ def transfers(journal: Journal) -> pd.DataFrame:
         link = "road" if "vehicle" in roles else "backhaul"
         direction = "up" if roles[0] == "vehicle" or roles[1] == "cloud" else "down"
         who = name_of(t.sender), name_of(receiver)
-        rows.append((t.round, *who, link, direction, t.bytes, t.offset, t.size, t.start, end, t.outcome))
+        rows.append(
+            (
+                journal.round_of(t.round),
+                *who,
+                link,
+                direction,
+                t.bytes,
+                t.offset,
+                t.size,
+                t.start,
+                end,
+                t.outcome,
+            )
+        )
     return pd.DataFrame(rows, columns=TRANSFER_COLUMNS)
 
 
@@ -70,7 +97,9 @@ def classes(pairs: pd.DataFrame, count: int) -> pd.DataFrame:
     return pd.DataFrame({"class": range(count), "records": actual, **scores}).reset_index(drop=True)
 
 
-def vehicles(learner: Learner, recall: Array, fates: pd.DataFrame) -> pd.DataFrame:
+def vehicles(
+    learner: Learner, profiles: Mapping[str, str], recall: Array, fates: pd.DataFrame
+) -> pd.DataFrame:
     """A vehicle's accuracy is what the test recalls come to in its own mix of classes."""
     tested, rows = ~np.isnan(recall), []
     for name, shard in learner.shards.items():
@@ -83,6 +112,7 @@ def vehicles(learner: Learner, recall: Array, fates: pd.DataFrame) -> pd.DataFra
     table = pd.DataFrame(rows, columns=["vehicle", "attacker", "samples", "accuracy"])
     accepted = fates.loc[fates["fate"] == "accepted", "vehicle"].value_counts()
     return table.assign(
+        profile=[profiles[name] for name in learner.shards],
         updates_accepted=accepted.reindex(table["vehicle"], fill_value=0).to_numpy(),
         trust=fates.groupby("vehicle")["trust"].last().reindex(table["vehicle"]).to_numpy(),
     )

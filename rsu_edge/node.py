@@ -1,6 +1,8 @@
 """An RSU is a gateway: it serves vehicles on its road link, and answers to the cloud on its backhaul."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from broker.contract import (
     Connect,
@@ -29,6 +31,7 @@ from broker.messages import (
     Plan,
     Spent,
     Status,
+    Step,
     Update,
     Weights,
 )
@@ -37,7 +40,14 @@ from broker.parcel import Parcel
 from broker.records import Fate, UpdateSeen
 from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE, ROAD, is_vehicle, name_of
 from rsu_edge.admission import Admission
-from rsu_edge.jobs import Combine, Inspect, Inspection
+from rsu_edge.jobs import Base, Combine, Inspect, Inspection
+
+
+@dataclass(frozen=True)
+class Held:
+    parcel: Parcel
+    samples: int
+    step: Step
 
 
 @dataclass
@@ -45,16 +55,21 @@ class Rsu(CourierNode):
     address: str
     update_bytes: int
     admission: Admission
+    deadline: Seconds = math.inf
+    grace: int = 0
+    """For how many more rounds than its own an update counts. With any, vehicles work on across rounds."""
     round: int = 0
     plan: Plan | None = None
     """Set while the round is open."""
     last_plan: Plan | None = None
-    state: Parcel | None = None
+    base: Base | None = None
     factors: dict[str, float] = field(default_factory=dict)
     granted: Places = field(default_factory=lambda: Places(0, 0))
     places_taken: int = 0
-    updates: dict[str, Parcel] = field(default_factory=dict)
-    samples: dict[str, int] = field(default_factory=dict)
+    held: dict[str, Held] = field(default_factory=dict)
+    """For the next manifest."""
+    listed: dict[str, Held] = field(default_factory=dict)
+    """In the last one, until their weights come."""
     unreported: list[str] = field(default_factory=list)
     spent: set[str] = field(default_factory=set)
     """Vehicles with no budget left, until the cloud has heard of them."""
@@ -88,127 +103,167 @@ class Rsu(CourierNode):
                     self._hear_cloud(happening, now)
                 elif is_vehicle(sender):
                     self._hear_vehicle(happening, now)
-        self._invite()
-        self._report()
+        self._invite(now)
+        self._report(now)
 
     def _hear_cloud(self, happening: Happening, now: Seconds) -> None:
         match happening:
             case Received(message=Beacon()):
                 self.courier.hasten(CLOUD)
-                self.unreported, self.status, self.status_confirmed = list(self.samples), None, True
+                self.unreported, self.status, self.status_confirmed = list(self.held), None, True
             case Offered(offer=Offer(note=Open(plan))) if plan.round > self.round:
                 self.courier.accept(happening, now)
             case Offered():
                 self.courier.decline(happening)
-            case Delivered(_, Open(plan, factors), Parcel() as state) if plan.round > self.round:
-                self._enter(plan.round)
-                self.plan, self.last_plan, self.state, self.factors = plan, plan, state, factors
-                self.admission.begin_round()
+            case Delivered(_, Open(plan) as note, Parcel() as state) if plan.round > self.round:
+                self._open(note, state, now)
             case Delivered(_, Places() as places):
                 self.granted = max(self.granted, places, key=lambda p: (p.round, p.total))
             case Delivered(_, Close(round)) if round > self.round:
                 self.courier.discard(CLOUD)
                 self._enter(round)
                 self._send_manifest(Inspection({}, None))
-            case Delivered(_, Close(round)) if round == self.round and self.plan and self.state:
-                self._stop_serving()
-                self.do(RunJob(Inspect(round, self.state, dict(self.updates))))
+            case Delivered(_, Close(round)) if round == self.round and self.plan:
+                self._close()
             case Delivered(_, Weights(round, weights)) if round == self.round and not self.plan:
-                if self.last_plan and self.state and weights and weights.keys() <= self.updates.keys():
-                    held = {vehicle: self.updates[vehicle] for vehicle in weights}
-                    self.do(RunJob(Combine(self.last_plan, name_of(self.address), self.state, held, weights)))
-                self.updates = {}
+                if self.last_plan and self.base and weights and weights.keys() <= self.listed.keys():
+                    parcels = {vehicle: self.listed[vehicle].parcel for vehicle in weights}
+                    self.do(
+                        RunJob(Combine(self.last_plan, name_of(self.address), self.base, parcels, weights))
+                    )
+                self.listed = {}
 
     def _hear_vehicle(self, happening: Happening, now: Seconds) -> None:
         match happening:
             case Delivered(vehicle, Hello() as hello):
-                self._welcome(vehicle, hello)
+                self._welcome(vehicle, hello, now)
             case Delivered(vehicle, Spent()):
                 self._part_with(vehicle)
                 self.spent.add(vehicle)
                 self.courier.post(BACKHAUL, CLOUD, Spent(tuple(sorted(self.spent))))
             case Received(_, vehicle, Gone()):
                 self._part_with(vehicle)
-            case Offered(_, vehicle, Offer(size=size, note=Update(round))) if (
-                self.plan and round == self.round
-            ):
-                if vehicle in self.samples:
-                    self.courier.decline(happening)
-                elif vehicle in self.admission.serving and size == self.update_bytes:
-                    self.courier.accept(happening, now)
-                elif vehicle in self.admission.serving:
-                    self._note(vehicle, "invalid", f"{size} bytes instead of {self.update_bytes}")
-                    self.admission.release(vehicle)
-                    self.courier.decline(happening)
+            case Offered(offer=Offer(note=Update(round, _, edge_round))):
+                self._consider(happening, (round, edge_round), now)
             case Offered():
                 self.courier.decline(happening)
-            case Delivered(vehicle, Update(round, samples), Parcel() as update) if (
-                self.plan and round == self.round
-            ):
-                self.updates[vehicle], self.samples[vehicle] = update, samples
-                self.unreported.append(vehicle)
-                self.admission.release(vehicle)
-                self._note(vehicle, "rsu-lost")
+            case Delivered(vehicle, Update(round, samples, edge_round), Parcel() as update):
+                self.admission.finish(vehicle, now)
+                if self._counts((round, edge_round)):
+                    self._hold(vehicle, Held(update, samples, (round, edge_round)))
 
-    def _welcome(self, vehicle: str, hello: Hello) -> None:
-        has_place = hello.round == self.round
-        finished = vehicle in self.samples or (has_place and hello.finished)
-        if self.plan and vehicle in self.admission.serving and not finished:
+    def _counts(self, step: Step) -> bool:
+        """Whether an update that was made for `step` can still be in a manifest."""
+        if not self.grace:
+            return self.plan is not None and step == self.plan.step
+        return self.round + (not self.plan) - self.grace <= step[0] <= self.round and step[0] > step[1] == 0
+
+    def _consider(self, offered: Offered, step: Step, now: Seconds) -> None:
+        vehicle, size = offered.sender, offered.offer.size
+        if vehicle in self.held or not self._counts(step):
+            self.courier.decline(offered)
+            if self.grace and vehicle in self.admission.serving:
+                self.admission.release(vehicle)
+        elif vehicle in self.admission.serving and size == self.update_bytes:
+            self.courier.accept(offered, now)
+        elif vehicle in self.admission.serving:
+            self._note(vehicle, step, "invalid", f"{size} bytes instead of {self.update_bytes}")
+            self.admission.release(vehicle)
+            self.courier.decline(offered)
+
+    def _hold(self, holder: str, update: Held) -> None:
+        self.held[holder] = update
+        self.unreported.append(holder)
+        self._note(holder, update.step, "rsu-lost")
+
+    def _welcome(self, vehicle: str, hello: Hello, now: Seconds) -> None:
+        step, admission = (hello.round, hello.edge_round), self.admission
+        is_ahead = self.plan is not None and (step, hello.finished) > (self.plan.step, False)
+        finished = is_ahead or vehicle in self.held
+        admission.attach(vehicle, math.inf if hello.stay is None else now + hello.stay)
+        if vehicle in admission.serving and not finished:
             # It keeps its slot, but may have missed or forgotten the invitation.
-            self._send_invitation(vehicle, self.plan)
+            self._send_invitation(vehicle)
             return
-        self._part_with(vehicle)
-        self.admission.attached.add(vehicle)
-        if self.plan and not finished:
-            self.admission.queue(vehicle, has_place)
+        admission.release(vehicle)
+        self.courier.suspend(vehicle)
+        if not finished:
+            admission.queue(vehicle, has_place=self._counts(step) and not hello.finished)
 
     def _part_with(self, vehicle: str) -> None:
-        self.admission.attached.discard(vehicle)
-        self.admission.release(vehicle)
+        self.admission.detach(vehicle)
         self.courier.suspend(vehicle)
 
-    def _enter(self, round: int) -> None:
-        self._stop_serving()
-        self.round, self.places_taken, self.updates, self.samples, self.unreported = round, 0, {}, {}, []
+    def _open(self, note: Open, state: Parcel, now: Seconds) -> None:
+        self._dismiss([v for v, since in self.admission.serving.items() if now - since > self.deadline])
+        self._enter(note.plan.round)
+        self.plan, self.last_plan, self.base, self.factors = note.plan, note.plan, Base(state), note.factors
 
-    def _stop_serving(self) -> None:
-        for vehicle in sorted(self.admission.serving):
-            self.courier.withdraw(vehicle)
-        for sender in [sender for sender in self.courier.incoming if sender != CLOUD]:
-            self.courier.discard(sender)
-        self.admission.end_round()
+    def _close(self) -> None:
+        assert self.base
+        self.listed, self.held, self.unreported = self.held, {}, []
+        self._stop_inviting()
+        self.do(
+            RunJob(Inspect(self.round, self.base, {v: update.parcel for v, update in self.listed.items()}))
+        )
+
+    def _enter(self, round: int) -> None:
+        self.held = {v: update for v, update in self.held.items() if update.step[0] + self.grace >= round}
+        self.round, self.places_taken, self.listed, self.unreported = round, 0, {}, list(self.held)
+        self._stop_inviting()
+
+    def _stop_inviting(self) -> None:
+        if not self.grace:
+            self._dismiss_all()
+        self.admission.queue_all(but=self.held)
         self.plan = None
 
-    def _invite(self) -> None:
+    def _dismiss_all(self) -> None:
+        self._dismiss({*self.admission.serving, *self.admission.returning, *self.courier.incoming} - {CLOUD})
+
+    def _dismiss(self, vehicles: Iterable[str]) -> None:
+        for vehicle in sorted(vehicles):
+            self.courier.withdraw(vehicle)
+            self.courier.discard(vehicle)
+            self.admission.release(vehicle)
+
+    def _invite(self, now: Seconds) -> None:
         if not self.plan:
             return
         if self.granted.round == self.round:
             self.admission.places += self.granted.total - self.places_taken
             self.places_taken = self.granted.total
-        for vehicle in self.admission.admit():
-            self._send_invitation(vehicle, self.plan)
+        for vehicle in self.admission.admit(now):
+            self._send_invitation(vehicle)
 
-    def _send_invitation(self, vehicle: str, plan: Plan) -> None:
-        self.courier.post(ROAD, vehicle, Invitation(plan, self.factors.get(vehicle, 1.0)), self.state)
+    def _send_invitation(self, vehicle: str) -> None:
+        if self.base and (plan := self.plan or self.last_plan):
+            self.courier.post(ROAD, vehicle, self._invitation(vehicle, plan), self.base.sent)
 
-    def _report(self) -> None:
+    def _invitation(self, vehicle: str, plan: Plan) -> Invitation:
+        return Invitation(plan, self.factors.get(vehicle, 1.0))
+
+    def _status(self, now: Seconds) -> Status:
+        own = self.admission
+        counts = len(own.attached), own.unplaced, own.busy, self.places_taken
+        return Status(self.round, *counts, tuple(self.unreported), min(own.leaving(now), own.unplaced))
+
+    def _report(self, now: Seconds) -> None:
         """One status is in flight at a time, so a burst of changes costs two messages and no delay."""
-        if not self.status_confirmed:
-            return
-        admission = self.admission
-        counts = (self.round, len(admission.attached), admission.unplaced, admission.busy, self.places_taken)
-        if self.unreported or self.status != Status(*counts, ()):
-            self.courier.post(BACKHAUL, CLOUD, Status(*counts, tuple(self.unreported)))
-            self.status, self.status_confirmed, self.unreported = Status(*counts, ()), False, []
+        if self.status_confirmed and (status := self._status(now)) != self.status:
+            self.courier.post(BACKHAUL, CLOUD, status)
+            self.status, self.status_confirmed, self.unreported = replace(status, arrived=()), False, []
 
     def _send_manifest(self, inspection: Inspection) -> None:
-        flaws = inspection.flaws
-        for vehicle, flaw in flaws.items():
-            self._note(vehicle, "invalid", flaw)
-        sound = {
-            vehicle: samples for vehicle, samples in sorted(self.samples.items()) if vehicle not in flaws
-        }
-        self.courier.post(BACKHAUL, CLOUD, Manifest(self.round, sound), inspection.evidence)
+        for vehicle, flaw in inspection.flaws.items():
+            self._note(vehicle, self.listed[vehicle].step, "invalid", flaw)
+        sound = {v: update for v, update in sorted(self.listed.items()) if v not in inspection.flaws}
+        self.courier.post(BACKHAUL, CLOUD, self._manifest(sound), inspection.evidence)
 
-    def _note(self, vehicle: str, fate: Fate, detail: str = "") -> None:
-        self.record(UpdateSeen(self.round, vehicle, self.address, fate, detail=detail))
+    def _manifest(self, sound: dict[str, Held]) -> Manifest:
+        steps = {vehicle: update.step for vehicle, update in sound.items() if update.step != (self.round, 0)}
+        return Manifest(self.round, {vehicle: update.samples for vehicle, update in sound.items()}, steps)
+
+    def _note(self, vehicle: str, step: Step, fate: Fate, detail: str = "") -> None:
+        seen = UpdateSeen(step[0], vehicle, self.address, fate, detail=detail, edge_round=step[1])
+        self.record(replace(seen, staleness=self.round + (fate == "rsu-lost" and not self.plan) - step[0]))

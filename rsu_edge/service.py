@@ -11,7 +11,7 @@ from broker.topics import BACKHAUL, CLOUD, ROAD, name_of
 from learning.privacy.ledger import Charge, Ledger
 from learning.privacy.release import Release
 from rsu_edge.lessons import Learn, Outcome, Predict
-from rsu_edge.node import Rsu
+from rsu_edge.node import Held, Rsu
 from rsu_edge.settings import EdgeSettings
 
 LEAST_LESSON: Seconds = 0.1
@@ -62,7 +62,7 @@ class ServingRsu(Rsu):
                 self.lesson_began = None
             case Confirmed(_, Progress()):
                 self.status_confirmed = True
-                self._report()
+                self._report(now)
             case _:
                 super().react(happening, now)
         self._begin_lesson(now)
@@ -110,7 +110,7 @@ class ServingRsu(Rsu):
 
     def _begin_lesson(self, now: Seconds) -> None:
         if (
-            not (self.plan and self.state and self.has_records)
+            not (self.plan and self.base and self.has_records)
             or self.lesson_began is not None
             or self._is_spent
         ):
@@ -118,13 +118,13 @@ class ServingRsu(Rsu):
         if self.latest and self._pays_for_updates:
             return
         self.lesson_began, name, until = now, name_of(self.address), self.edge.arrived(now)
-        if release := Release.due(self.ledger, name, self.state, self.round, self.plan.level, until):
+        if release := Release.due(self.ledger, name, self.base.sent, self.round, self.plan.level, until):
             self.do(RunJob(release))
             return
         number = len(self.ledger.charges) if self.ledger and self._pays_for_updates else self.lessons
         tranches = self.ledger.tranches if self.ledger else ()
-        start = self.latest.update if self.latest else self.state
-        judged = self.state if self.edge.drop else None
+        start = self.latest.update if self.latest else self.base.sent
+        judged = self.base.sent if self.edge.drop else None
         self.do(
             RunJob(
                 Learn(name, self.plan, start, number, tranches, self.edge.arrived(self.opened), until, judged)
@@ -141,7 +141,7 @@ class ServingRsu(Rsu):
             self.served = outcome.update
         if self.called_in:
             self._hand_in(now)
-        self._report()
+        self._report(now)
 
     def _hand_in(self, now: Seconds) -> None:
         """From here on it is the RSU of an ordinary round, with one update: its own."""
@@ -150,9 +150,8 @@ class ServingRsu(Rsu):
             if charge := self.ledger and self.ledger.price_of_update(self.round, self.plan.level):
                 # Written before the send: a crash may waste budget but never reuse it.
                 self._pay(charge)
-            self.updates[self.address], self.samples[self.address] = self.latest.update, self.latest.samples
-            self._note(self.address, "rsu-lost")
-        super()._hear_cloud(Delivered(CLOUD, Close(self.round)), now)
+            self._hold(self.address, Held(self.latest.update, self.latest.samples, self.plan.step))
+        self._close()
         self._retire_if_spent()
 
     def _pay(self, charge: Charge, tranche: bytes | None = None) -> None:
@@ -164,7 +163,7 @@ class ServingRsu(Rsu):
         if self._is_spent:
             self.courier.post(BACKHAUL, CLOUD, Spent((self.address,)))
 
-    def _report(self) -> None:
+    def _report(self, now: Seconds) -> None:
         latest = self.latest
         progress = Progress(
             self.round, self.lessons, *((latest.new_records, latest.drop) if latest else (0, 0.0))

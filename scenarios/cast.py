@@ -1,16 +1,22 @@
 """A scenario made ready to run: its world, its learner and its nodes. Both runners start from here."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from broker.contract import Seconds
 from broker.courier import Courier
 from broker.node import CourierNode
 from broker.parcel import MAX_PARCEL_BYTES, Parcel, pack_arrays, packed_size
 from broker.topics import CLOUD, name_of
+from cloud.claims import Claims
+from cloud.course import Course
+from cloud.jobs import as_sent
 from cloud.node import Cloud
 from cloud.service import ServiceCloud
 from learning import plugins
+from learning.arrays import Array
 from learning.data import data_for
 from learning.defences.choice import defence_kind
 from learning.errors import InputError
@@ -21,17 +27,20 @@ from learning.privacy.ledger import Ledger, Recall
 from learning.records import DataSet
 from learning.streams import stream
 from rsu_edge.admission import Admission
+from rsu_edge.edge_rounds import EdgeRoundsRsu
 from rsu_edge.node import Rsu
 from rsu_edge.service import ServingRsu
+from scenarios.mobility import routes
 from scenarios.schema import Scenario
 from scenarios.steering import steering_for
-from scenarios.tracks import FOREVER
-from scenarios.world import build_world
+from scenarios.traffic import Timetable
+from scenarios.world import build_world, resolved
 from vehicle_obu.asker import Asker
 from vehicle_obu.jobs import training_seconds
 from vehicle_obu.node import Vehicle
 from vehicle_obu.settings import PROFILES
 
+LARGEST_CHUNK, SMALLEST_CHUNK = 256 * 1024, 4 * 1024
 QUESTIONS = 16
 """How many test records a vehicle of the edge service asks about, in turn."""
 
@@ -41,9 +50,19 @@ class Cast:
 
     def __init__(self, scenario: Scenario, live: bool = False, data: DataSet | None = None) -> None:
         """`data` saves reading the scenario's data again."""
+        if scenario.training.algorithm == "none":
+            raise InputError('This needs a model to train, and training.algorithm is "none".')
         data = data or data_for(scenario.data, scenario.seed, scenario.privacy.mechanism != "none")
         self.scenario = scenario = _with_a_holder_for_each_group(scenario, data)
         self.live, self.serves = live, scenario.edge.mode == "train"
+        training = scenario.training
+        if self.serves and (
+            training.is_async or training.edge_rounds > 1 or training.compression not in (None, "none")
+        ):
+            raise InputError(
+                "Asynchrony, edge rounds and compression are for vehicles' updates, "
+                "and in the edge service vehicles make none."
+            )
         self.world = world = build_world(scenario)
         self.holders = world.rsus if self.serves else world.vehicles
         self.learner = learner = Learner(
@@ -54,6 +73,9 @@ class Cast:
             self._why_serial(),
             seeded=not live,
             in_tranches=bool(scenario.privacy.policy or (self.serves and scenario.edge.history < 1)),
+            on_a_real_radio=world.radio.is_real and not self.serves,
+            moving=scenario.mobility.kind != "parked",
+            routes=self._routes() if scenario.data.partition == "location" else None,
         )
         if self.serves and not isinstance(learner.algorithm, FedAvg):
             raise InputError('The edge service averages models: set training.algorithm = "fedavg".')
@@ -61,13 +83,28 @@ class Cast:
             raise InputError("edge.drop tests the model on private records, without noise. Unset it.")
         with plugins.blamed_on(scenario.model.name, "packing the model"):
             self.initial_state = Parcel.of(learner.initial_state)
-            self.update_bytes = packed_size(learner.blank_update)
+            self.first_sent = as_sent(learner, self.initial_state)
+            self.update_bytes = packed_size(learner.blank_upload)
             self.partial_bytes = packed_size(learner.blank_partial)
         if (size := max(self.initial_state.size, self.update_bytes, self.partial_bytes)) > MAX_PARCEL_BYTES:
             raise InputError(f"The model takes {size} bytes; the limit is {MAX_PARCEL_BYTES}.")
-        self.chunk_bytes = scenario.radio.chunk_bytes or world.radio.chunk_bytes(scenario.rsus.capacity)
+        self.chunk_bytes = scenario.radio.chunk_bytes or _chunk_for(
+            min(world.typical_rates) / scenario.rsus.capacity
+        )
+        devices = scenario.fleet.deal(len(self.holders), stream(scenario.seed, "profiles"))
+        self.profiles = dict(zip(learner.shards, devices, strict=True))
         self.steering = steering_for(scenario, learner, self.initial_state)
         """As it is before round 1. The cloud gets a copy."""
+
+    @cached_property
+    def timetable(self) -> Timetable:
+        return Timetable(self.world, glances=self.scenario.training.selection == "dwell" and not self.serves)
+
+    def _routes(self) -> Array:
+        world = self.world
+        if self.serves:
+            return world.sites.xy[:, None]
+        return routes(world.tracks, self.scenario.data.route)
 
     def _why_serial(self) -> str | None:
         if self.scenario.privacy.mechanism in ("gaussian", "laplace"):
@@ -78,36 +115,44 @@ class Cast:
 
     def infrastructure(self, recall: Recall) -> dict[str, CourierNode]:
         """A new cloud and new RSUs, by address."""
-        scenario, nodes = self.scenario, dict[str, CourierNode]({CLOUD: self._cloud()})
-        for rsu in self.world.rsus:
-            admission = Admission(scenario.rsus.capacity, stream(scenario.seed, "invitations", rsu))
-            parts = Courier(self.chunk_bytes), rsu, self.update_bytes, admission
-            if self.serves:
-                first = scenario.edge.seconds_until(self.learner.first_moment(name_of(rsu)))
-                nodes[rsu] = ServingRsu(
-                    *parts, edge=scenario.edge, ledger=self.ledger(rsu, recall), first_record=first
-                )
-            else:
-                nodes[rsu] = Rsu(*parts)
-        return nodes
+        return {CLOUD: self._cloud(), **{rsu: self.rsu(rsu, recall) for rsu in self.world.rsus}}
+
+    def rsu(self, address: str, recall: Recall, now: Seconds = 0.0) -> Rsu:
+        scenario, training = self.scenario, self.learner.training
+        admission = Admission(scenario.rsus.capacity, stream(scenario.seed, "invitations", address))
+        parts = self._courier(now), address, self.update_bytes, admission, training.deadline, training.grace
+        if self.serves:
+            first = scenario.edge.seconds_until(self.learner.first_moment(name_of(address)))
+            return ServingRsu(
+                *parts, edge=scenario.edge, ledger=self.ledger(address, recall), first_record=first
+            )
+        return (
+            EdgeRoundsRsu(*parts, edge_rounds=training.edge_rounds)
+            if training.edge_rounds > 1
+            else Rsu(*parts)
+        )
+
+    def _courier(self, now: Seconds = 0.0) -> Courier:
+        backhaul = _chunk_for(self.world.backhaul.rate)
+        return Courier(self.chunk_bytes, backhaul_chunk_bytes=backhaul, serial=int(now * 1e6))
 
     def _cloud(self) -> Cloud:
         scenario, world, contacts, learner = self.scenario, self.world, self.world.contacts, self.learner
         departures, at_start = np.zeros(len(world.vehicles)), contacts.start == 0
         np.maximum.at(departures, contacts.vehicle[at_start], contacts.end[at_start])
         parts: dict[str, Any] = {
-            "courier": Courier(self.chunk_bytes),
-            "training": scenario.training,
+            "courier": self._courier(),
+            "course": Course(learner.training, len(self.holders)),
             "roster": frozenset(world.rsus),
-            "fleet": len(self.holders),
             "departures": () if self.serves else tuple(sorted(departures[departures > 0].tolist())),
             "world_ends": world.tracks.duration,
-            "most_samples": max(map(learner.samples, learner.shards)),
             "partial_bytes": self.partial_bytes,
             "evidence_bytes": packed_size(learner.blank_evidence),
             "steering": self.steering.copy(),
             "rng": stream(scenario.seed, "places"),
             "state": self.initial_state,
+            "sent": self.first_sent,
+            "claims": Claims(learner.training.grace),
         }
         rules = scenario.edge.model_dump(include={"interval", "new_records", "drop", "serve_after"})
         return ServiceCloud(**parts, **rules) if self.serves else Cloud(**parts)
@@ -115,7 +160,13 @@ class Cast:
     def vehicle(self, address: str, recall: Recall) -> CourierNode:
         courier, learner = Courier(self.chunk_bytes, roaming=True), self.learner
         if not self.serves:
-            return Vehicle(courier, address, learner.samples(name_of(address)), self.ledger(address, recall))
+            return Vehicle(
+                courier,
+                address,
+                learner.samples(name_of(address)),
+                self.ledger(address, recall),
+                learner.training.grace,
+            )
         rng, test = stream(self.scenario.seed, "questions", address), learner.data.test
         questions = tuple(
             (row, pack_arrays({"x": test.batch(slice(row, row + 1))[0].numpy()}))
@@ -128,15 +179,15 @@ class Cast:
         privacy = self.learner.privacy
         return Ledger.open(name_of(holder), privacy.terms, recall) if privacy else None
 
-    def training_seconds(self, samples: int, epochs: int, batch_size: int) -> float:
-        profile = PROFILES[self.scenario.fleet.profile]
+    def training_seconds(self, holder: str, samples: int, epochs: int, batch_size: int) -> float:
+        profile = PROFILES[self.profiles[holder]]
         if self.scenario.privacy.mechanism == "laplace":
             batch_size = max(samples, 1)
         return training_seconds(profile, self.learner.trainer.anatomy.flops, samples, epochs, batch_size)
 
     def resolved(self) -> Scenario:
         """The scenario with the values that unset keys came to have."""
-        scenario, learner, duration = self.scenario, self.learner, self.world.tracks.duration
+        scenario, learner = resolved(self.scenario, self.world), self.learner
         found: dict[str, dict[str, object]] = {
             "data": {
                 "validation": len(learner.validation),
@@ -144,18 +195,22 @@ class Cast:
             },
             "defence": {"kind": defence_kind(learner.algorithm, scenario.defence)},
             "radio": {"chunk_bytes": self.chunk_bytes},
-            "rsus": {} if scenario.rsus.positions else {"count": len(self.world.rsus)},
+            "training": learner.training.model_dump(include={"compression", "aggregation"}),
         }
         # An agent's default rate follows its level.
         if not self.steering.agent:
-            found["training"] = {"learning_rate": self.steering.rates[self.steering.level]}
+            found["training"]["learning_rate"] = self.steering.rates[self.steering.level]
         if privacy := learner.privacy:
             found["privacy"] = {"participations": privacy.terms.releases, "records": privacy.setting.records}
-        # A script is asked for a fleet and a duration, and may return others.
-        if ":" not in scenario.mobility.kind:
-            found["fleet"] = {"vehicles": len(self.world.vehicles)}
-            found["mobility"] = {"duration": duration} if duration < FOREVER else {}
         return scenario.changed(**found)
+
+
+def _chunk_for(rate: float) -> int:
+    """A broken link loses the chunk in flight, so none should take more than a second."""
+    size = LARGEST_CHUNK
+    while size > max(rate, SMALLEST_CHUNK):
+        size //= 2
+    return size
 
 
 def _with_a_holder_for_each_group(scenario: Scenario, data: DataSet) -> Scenario:

@@ -1,7 +1,8 @@
 """The account of a run, kept from the nodes' records."""
 
+import bisect
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from broker.contract import Seconds
 from broker.records import (
@@ -39,14 +40,17 @@ class Round:
     validation_mae: float | None
     level: float | None
     alarm: bool
+    version: int
 
 
 @dataclass
 class Journal:
     began: float = field(default_factory=time.time)
     rounds: list[Round] = field(default_factory=list)
-    updates: dict[int, dict[str, tuple[int, UpdateSeen]]] = field(default_factory=dict)
-    """By round and vehicle, the entry that stands and its author's tier."""
+    updates: dict[tuple[int, int, str], tuple[int, UpdateSeen]] = field(default_factory=dict)
+    """By round, edge round and vehicle, the entry that stands and its author's tier."""
+    accepted: int = 0
+    """Since the last round ended."""
     transfers: list[tuple[str, Seconds, TransferEnded]] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
     charges: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
@@ -66,11 +70,12 @@ class Journal:
         """Returns the round that this entry finished, if it did."""
         match entry:
             case UpdateSeen():
-                updates, tier = self.updates.setdefault(entry.round, {}), TIERS[role_of(node)]
+                key, tier = (entry.round, entry.edge_round, entry.vehicle), TIERS[role_of(node)]
                 # What a vehicle does after a round has ended no longer changes why its update missed it.
-                is_news = tier > 0 or entry.round > len(self.rounds)
-                if entry.vehicle not in updates or (is_news and tier >= updates[entry.vehicle][0]):
-                    updates[entry.vehicle] = tier, entry
+                is_news = tier > 0 or self._is_open(entry)
+                if key not in self.updates or (is_news and tier >= self.updates[key][0]):
+                    self.updates[key] = tier, entry
+                self.accepted += entry.fate == "accepted"
             case TransferEnded():
                 self.transfers.append((node, now, entry))
             case HandedOver():
@@ -85,9 +90,7 @@ class Journal:
             case RunEnded():
                 self.end(now, entry)
             case RoundEnded():
-                accepted = sum(
-                    seen.fate == "accepted" for _, seen in self.updates.get(entry.round, {}).values()
-                )
+                accepted, self.accepted = self.accepted, 0
                 wall, fields = time.time() - self.began, vars(entry) | vars(entry.scores)
                 del fields["scores"]
                 self.rounds.append(
@@ -102,9 +105,22 @@ class Journal:
             self.ended, self.seconds = ended, now
 
     def fates(self) -> list[UpdateSeen]:
-        """Every update that a vehicle began to train, by round and vehicle."""
-        return [
-            seen if number <= len(self.rounds) else UpdateSeen(number, vehicle, seen.rsu, "unfinished")
-            for number, updates in sorted(self.updates.items())
-            for vehicle, (_, seen) in sorted(updates.items())
-        ]
+        """Every update that a vehicle began to train, under the round that judged it or else its own."""
+
+        def final(tier: int, seen: UpdateSeen) -> UpdateSeen:
+            # One that its vehicle has carried off the road is lost, though it could still have counted.
+            if self._is_open(replace(seen, staleness=0) if seen.fate == "out-of-range" else seen):
+                return UpdateSeen(
+                    len(self.rounds) + 1, seen.vehicle, seen.rsu, "unfinished", edge_round=seen.edge_round
+                )
+            staleness = seen.staleness if tier == TIERS["cloud"] else 0
+            return replace(seen, round=self.round_of(seen.round + staleness), staleness=staleness)
+
+        fates = (final(*entry) for entry in self.updates.values())
+        return sorted(fates, key=lambda seen: (seen.round, seen.edge_round, seen.vehicle, seen.staleness))
+
+    def round_of(self, version: int) -> int:
+        return bisect.bisect_left(self.rounds, version, key=lambda done: done.version) + 1
+
+    def _is_open(self, seen: UpdateSeen) -> bool:
+        return self.round_of(seen.round + seen.staleness) > len(self.rounds)

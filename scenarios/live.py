@@ -27,8 +27,8 @@ from learning.errors import InputError
 from rsu_edge.lessons import Predict
 from scenarios.cast import Cast
 from scenarios.scribe import Scribe
+from scenarios.traffic import Move, Traffic
 from scenarios.workshop import Job, OnParcels
-from scenarios.world import Traffic
 from vehicle_obu.jobs import Train
 
 LONGEST_OUTAGE: Seconds = 30.0
@@ -110,15 +110,17 @@ class LiveRun:
             pool.shutdown()
 
     async def _drive(self) -> None:
-        world, traffic, clock = self._cast.world, Traffic(), self._services.clock
-        while (due := traffic.next_time(world)) is not None:
+        table, traffic, clock = self._cast.timetable, Traffic(), self._services.clock
+        while (due := traffic.next_time(table)) is not None:
             await asyncio.sleep(due - clock())
-            vehicle, moved, gone = traffic.advance(world)
+            if not isinstance(move := traffic.advance(table), Move):
+                continue
+            vehicle = move.vehicle
             if vehicle not in self._hosts:
                 self._scribe.journal.vehicles_seen += 1
                 self._admit(vehicle, self._cast.vehicle(vehicle, self._scribe.recall))
-            self._hosts[vehicle].feed(moved)
-            if gone:
+            self._hosts[vehicle].feed(move.moved)
+            if move.is_last:
                 self._hosts.pop(vehicle).stop()
 
     async def _watch(self) -> None:

@@ -50,6 +50,18 @@ def parked(settings: MobilitySettings, vehicles: int | None, sites: Array, reach
     )
 
 
+def routes(tracks: Tracks, seconds: float, points: int = 16) -> Array:
+    """Where each vehicle is over its first `seconds` on the road, as `[vehicle, moment, axis]`."""
+    first, driven = tracks.first_sample, np.concatenate([[0], np.cumsum(tracks.leg_seconds)])
+    own = np.searchsorted(tracks.legs, first)
+    lengths = np.minimum(np.diff(driven[own]), seconds)
+    marks = driven[own[:-1], None] + lengths[:, None] * (np.arange(points) + 0.5) / points
+    at = np.minimum(np.searchsorted(driven, marks.ravel(), side="right"), len(tracks.legs)) - 1
+    xy = tracks.along(tracks.legs[at], tracks.time[tracks.legs[at]] + marks.ravel() - driven[at])
+    standing = tracks.xy[np.minimum(first[:-1], len(tracks.xy) - 1), None]
+    return np.where(lengths[:, None, None] > 0, xy.reshape(-1, points, 2), standing)
+
+
 def _numbered(count: int) -> list[str]:
     return [f"v{number:0{len(str(count - 1))}}" for number in range(count)]
 

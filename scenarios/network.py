@@ -1,4 +1,4 @@
-"""The virtual links: each node's connections to the virtual broker, with vehicles' over a shared radio."""
+"""The virtual links: each node's connections to the virtual broker."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,12 +8,13 @@ from broker.codec import encoded_size
 from broker.contract import Connect, Event, LinkDown, LinkUp, Received, Seconds, Send, Sent, Subscribe
 from broker.messages import Gone
 from broker.virtual import Delivery, Publication, VirtualBroker
-from scenarios.channel import Channel
 from scenarios.clock import Clock
 from scenarios.journal import Journal
+from scenarios.medium import Medium, MediumState, Rerate, Through
 from scenarios.world import World
 
-RUN = "virtual"
+RUN = "virtual-time"
+"""As long as a live run's name, because topics take airtime."""
 LAPSE: Seconds = 3.0
 """How long a broker takes to notice a silent client: one and a half keepalives of 2 s."""
 
@@ -24,7 +25,8 @@ class Link:
     name: str
     by_radio: bool
     """A vehicle's link, which is named after the RSU whose channel it uses."""
-    up: bool = True
+    connected: bool = False
+    ended: bool = False
 
     @property
     def client(self) -> str:
@@ -34,13 +36,10 @@ class Link:
 @dataclass(frozen=True)
 class Frame:
     link: Link
-    content: Send | Delivery | Event
+    content: Connect | Publication | Delivery | Sent
     size: int = 0
-
-
-@dataclass(frozen=True)
-class Through:
-    rsu: str
+    send: Send | None = None
+    """One that is to be answered with `Sent`."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,10 @@ class Lapsed:
 @dataclass
 class NetworkState:
     broker: VirtualBroker = field(default_factory=VirtualBroker)
+    medium: MediumState = field(default_factory=MediumState)
     links: dict[str, Link] = field(default_factory=dict)
-    channels: dict[str, Channel] = field(default_factory=dict)
-    bookings: dict[str, int] = field(default_factory=dict)
-    """Of each channel's next `Through` and each cut client's `Lapsed`."""
+    lapses: dict[str, int] = field(default_factory=dict)
+    """The booking of each cut client's `Lapsed`."""
 
 
 class Network:
@@ -67,14 +66,14 @@ class Network:
         feed: Callable[[str, Event], None],
     ) -> None:
         self._state, self._world, self._clock, self._journal, self._feed = state, world, clock, journal, feed
+        self._medium = Medium(state.medium, world, clock)
 
     def connect(self, node: str, connect: Connect) -> None:
         link = Link(node, connect.link, by_radio=topics.role_of(node) == "vehicle")
         self._state.links[link.client] = link
-        self._clock.cancel(self._state.bookings.pop(link.client, None))
-        self._clock.after(0, Frame(link, LinkUp(link.name)))
-        will = _publication(link, Send(link.name, connect.tell, Gone()))
-        self._deliver(self._state.broker.connect(link.client, will, connect.keep_session))
+        # TCP's handshake and MQTT's take a round trip each.
+        delay = self._world.radio.handover if link.by_radio else 4 * self._medium.latency(node, link.name)
+        self._clock.after(delay, Frame(link, connect))
 
     def disconnect(self, node: str, name: str) -> None:
         if link := self._take_down(node, name):
@@ -83,7 +82,7 @@ class Network:
     def cut(self, node: str, name: str) -> None:
         """The link breaks. Its node knows at once, and the broker when the keepalive runs out."""
         if link := self._take_down(node, name):
-            self._state.bookings[link.client] = self._clock.after(LAPSE, Lapsed(link.client))
+            self._state.lapses[link.client] = self._clock.after(LAPSE, Lapsed(link.client))
             self._feed(node, LinkDown(name))
 
     def subscribe(self, node: str, subscribe: Subscribe) -> None:
@@ -91,79 +90,68 @@ class Network:
         self._deliver(self._state.broker.subscribe(_client(node, subscribe.link), topic_filter))
 
     def send(self, node: str, send: Send) -> None:
-        if link := self._state.links.get(_client(node, send.link)):
-            self._carry(link, send)
+        if (link := self._state.links.get(_client(node, send.link))) and link.connected:
+            self._carry(link, _publication(link, send), send if send.paced else None)
 
-    def happen(self, item: Frame | Through | Lapsed) -> None:
+    def happen(self, item: Frame | Through | Rerate | Lapsed) -> None:
         match item:
-            case Frame() if item.link.up:
-                self._arrive(item)
-            case Through(rsu):
-                frame = self._state.channels[rsu].take(self._clock.now)
-                self._rebook(rsu)
-                self._arrive(frame)
+            case Frame():
+                if not item.link.ended:
+                    self._arrive(item)
             case Lapsed(client):
-                del self._state.bookings[client]
+                del self._state.lapses[client]
                 self._deliver(self._state.broker.lose(client))
+            case _:
+                self._medium.happen(item)
 
     def _arrive(self, frame: Frame) -> None:
         link, broker = frame.link, self._state.broker
         match frame.content:
-            case Send() as send:
-                self._journal.bytes_up += frame.size
-                self._deliver(broker.publish(_publication(link, send)))
-                if send.paced:
-                    self._feed(link.node, Sent(send))
+            case Publication() as publication:
+                self._journal.bytes_up += frame.size * link.by_radio
+                self._deliver(broker.publish(publication))
+                if frame.send:
+                    puback = Frame(link, Sent(frame.send))
+                    self._clock.after(self._medium.latency(link.node, link.name), puback)
             case Delivery(publication=publication) as delivery:
-                self._journal.bytes_down += frame.size
+                self._journal.bytes_down += frame.size * link.by_radio
                 broker.acknowledge(delivery)
                 self._feed(
                     link.node, Received(link.name, topics.sender_of(publication.topic), publication.message)
                 )
-            case event:
-                self._feed(link.node, event)
+            case Connect(name, tell, keep_session):
+                self._clock.cancel(self._state.lapses.pop(link.client, None))
+                queued = broker.connect(
+                    link.client, _publication(link, Send(name, tell, Gone())), keep_session
+                )
+                link.connected = True
+                self._deliver(queued)
+                self._feed(link.node, LinkUp(name))
+            case sent:
+                self._feed(link.node, sent)
 
     def _deliver(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
-            if link := self._state.links.get(delivery.client):
+            if (link := self._state.links.get(delivery.client)) and link.connected:
                 self._carry(link, delivery)
 
-    def _carry(self, link: Link, content: Send | Delivery) -> None:
-        if not link.by_radio:
-            self._clock.after(0, Frame(link, content))
-            return
-        upward, now = isinstance(content, Send), self._clock.now
-        size = encoded_size(content.message if isinstance(content, Send) else content.publication.message)
-        if self._world.radio.is_ideal:
-            self._clock.after(0, Frame(link, content, size))
-            return
-        if link.name not in self._state.channels:
-            self._state.channels[link.name] = Channel()
-        airtime = size / self._world.rate(link.node, link.name, now)
-        self._state.channels[link.name].add(now, _flow(link, upward), airtime, Frame(link, content, size))
-        self._rebook(link.name)
+    def _carry(self, link: Link, content: Publication | Delivery, send: Send | None = None) -> None:
+        publication = content.publication if isinstance(content, Delivery) else content
+        is_measured = link.by_radio or self._medium.delays(link.node, link.name)
+        size = encoded_size(publication.message) if is_measured else 0
+        frame = Frame(link, content, size, send)
+        self._medium.carry(link.node, link.name, content is publication, publication.topic, size, frame)
 
     def _take_down(self, node: str, name: str) -> Link | None:
+        """The link, if it had got as far as the broker."""
         if link := self._state.links.pop(_client(node, name), None):
-            link.up = False
-            if channel := self._state.channels.get(name):
-                for upward in (True, False):
-                    channel.drop(self._clock.now, _flow(link, upward))
-                self._rebook(name)
-        return link
-
-    def _rebook(self, rsu: str) -> None:
-        self._clock.cancel(self._state.bookings.pop(rsu, None))
-        if (wait := self._state.channels[rsu].wait()) is not None:
-            self._state.bookings[rsu] = self._clock.after(wait, Through(rsu))
+            link.ended = True
+            self._medium.drop(node, name)
+        return link if link and link.connected else None
 
 
 def _client(node: str, link: str) -> str:
     return f"{node} {link}"
-
-
-def _flow(link: Link, upward: bool) -> str:
-    return f"{link.node} {'up' if upward else 'down'}"
 
 
 def _publication(link: Link, send: Send) -> Publication:

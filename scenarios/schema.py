@@ -17,7 +17,14 @@ from learning.settings import AttackSettings, DataSettings, DefenceSettings, Mod
 from learning.text import read_text
 from rsu_edge.settings import EdgeSettings, RsuSettings
 from scenarios import catalogue
-from scenarios.settings import TRACE_ONLY, MobilitySettings, RadioSettings
+from scenarios.settings import (
+    RECORDING_ONLY,
+    TRACE_ONLY,
+    BackhaulSettings,
+    MobilitySettings,
+    OutageSettings,
+    RadioSettings,
+)
 from vehicle_obu.settings import FleetSettings
 
 # Overriding the first key sets aside the file's values of the others, which could only contradict it.
@@ -26,9 +33,16 @@ DISPLACES = {
     "rsus.positions": ("rsus.count",),
     "fleet.vehicles": ("mobility.density",),
     "mobility.density": ("fleet.vehicles",),
+    "training.aggregation": ("training.buffer",),
+    "training.buffer": ("training.aggregation",),
+    "fleet.profile": ("fleet.mix",),
+    "fleet.mix": ("fleet.profile",),
 }
 # Settings whose value is a table. An override gives all of it, or one entry as `mobility.columns.id`.
-TABLES = ("mobility.columns", "rsus.columns")
+TABLES = ("mobility.columns", "rsus.columns", "radio.columns", "fleet.mix")
+LISTS = ("outages.rsus", "outages.backhaul")
+# What a file says of its own kind of radio does not hold for another.
+OF_THE_RADIO = ("range", "rate_mbps", "surroundings", "chunk_bytes", *RECORDING_ONLY)
 SWITCHES = {"privacy.mechanism": "none", "edge.mode": "relay"}
 
 
@@ -40,6 +54,8 @@ class Scenario(Section):
     mobility: MobilitySettings = MobilitySettings()
     rsus: RsuSettings = RsuSettings()
     radio: RadioSettings = RadioSettings()
+    backhaul: BackhaulSettings = BackhaulSettings()
+    outages: OutageSettings = OutageSettings()
     training: TrainingSettings = TrainingSettings()
     attack: AttackSettings = AttackSettings()
     defence: DefenceSettings = DefenceSettings()
@@ -67,6 +83,13 @@ class Scenario(Section):
                     values.pop(displaced, None)
         for table in TABLES:
             _gather(table, given, values)
+        for key in LISTS:
+            if isinstance(text := given.get(key), str):
+                given[key] = _inline(key, text, 'list, such as [{ rsu = "r03", start = 60, end = 90 }].')
+        radio = str(values.get("radio.kind", RadioSettings().kind)).lower()
+        if str(given.get("radio.kind") or radio).lower() != radio:
+            for name in OF_THE_RADIO:
+                values.pop(f"radio.{name}", None)
         for switch, off in SWITCHES.items():
             # An override in a section that the file has turned off is then refused, not ignored.
             if values.get(switch) == off and any(key.startswith(switch.split(".")[0]) for key in given):
@@ -114,16 +137,18 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _inline(key: str, text: str, expected: str) -> Any:
+    try:
+        return tomlkit.parse(f"value = {text}").unwrap()["value"]
+    except tomlkit.exceptions.TOMLKitError as error:
+        raise InputError(f"{key} = {text} is not a TOML {expected}") from error
+
+
 def _gather(table: str, given: dict[str, Any], values: Mapping[str, Any]) -> None:
     """Make one override of a table's inline text and its single entries."""
     if isinstance(text := given.get(table), str):
-        try:
-            given[table] = tomlkit.parse(f"table = {text}").unwrap()["table"]
-        except tomlkit.exceptions.TOMLKitError as error:
-            raise InputError(
-                f'{table} = {text} is not a TOML table, such as {{ id = "taxi", x = 2 }}. '
-                f"Or set one entry at a time: {table}.id=taxi."
-            ) from error
+        advice = f'table, such as {{ id = "taxi", x = 2 }}. Or set one entry at a time: {table}.NAME=VALUE.'
+        given[table] = _inline(table, text, advice)
     for key in [key for key in given if key.startswith(f"{table}.")]:
         whole = given.get(table, values.get(table))
         entries = {**(whole if isinstance(whole, Mapping) else {}), key[len(table) + 1 :]: given.pop(key)}
@@ -152,6 +177,15 @@ def _suggestion(key: str) -> str:
 
 def _explain(key: str, error: ErrorDetails) -> str:
     problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if key.startswith(LISTS) and key not in KEYS:
+        setting, number, *name = key.removeprefix("outages.").split(".")
+        if error["type"] == "extra_forbidden":
+            problem = "is unknown. An outage has an rsu, a start and an end"
+        elif error["type"] == "model_type":
+            problem = "should be a table, such as { start = 60, end = 90 }"
+        return " ".join([f"outages.{setting}, entry {int(number) + 1}:", *name, problem]) + "."
+    if key.startswith(TABLES) and key not in KEYS:
+        return f"{key.removesuffix('.[key]')} {problem}."
     if key not in KEYS:
         return problem
     value = f'"{error["input"]}"' if isinstance(error["input"], str) else repr(error["input"])

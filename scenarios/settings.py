@@ -1,4 +1,4 @@
-"""The `[mobility]` and `[radio]` sections of a scenario."""
+"""The sections of a scenario that make its world."""
 
 from typing import Annotated, Literal
 
@@ -8,6 +8,8 @@ from broker.codec import MAX_CHUNK_BYTES
 from learning.section import FilePath, Section, columns_called, name_or_plugin
 
 TRACE_ONLY = ("path", "columns", "units", "dates", "silence", "network", "activity")
+RADIOS = ("802.11p", "c-v2x", "lte", "5g", "trace", "disc", "ideal")
+RECORDING_ONLY = ("path", "upload_path", "columns", "units", "dates")
 Columns = Annotated[
     dict[str, str | int], columns_called("id", "time", "date", "x", "y", "latitude", "longitude")
 ]
@@ -81,15 +83,49 @@ class MobilitySettings(Section, title="mobility"):
 
 
 class RadioSettings(Section, title="radio"):
-    kind: Annotated[str, name_or_plugin("ideal", "disc")] = Field(
-        default="disc", description="`disc`, `ideal` (always in range, and no delay) or `file.py:name`."
+    kind: Annotated[str, name_or_plugin(*RADIOS)] = Field(
+        default="802.11p",
+        description="`802.11p`, `c-v2x`, `lte`, `5g`, `trace`, `disc`, `ideal` or `file.py:name`.",
     )
-    range: float = Field(default=150.0, gt=0, le=1e6, description="The disc's radius in metres.")
-    rate_mbps: float = Field(
-        default=6.0,
+    surroundings: Literal["urban", "highway"] | None = Field(
+        default=None, description="`urban` or `highway`, for `802.11p` and `c-v2x`. Unset, by the mobility."
+    )
+    range: float | None = Field(
+        default=None, gt=0, le=1e6, description="The disc's radius (unset, 150), or a cap on another's range."
+    )
+    rate_mbps: float | None = Field(
+        default=None,
         ge=1e-4,
         le=1e6,
-        description="The disc's rate in Mbit/s, shared by all of an RSU's transfers.",
+        description="The disc's rate in Mbit/s (unset, 6), or a cap on another's. Transfers share it.",
+    )
+    latency: float | None = Field(
+        default=None, ge=0, le=1e3, description="Seconds one way. Unset, the [radio's own](road.md#radios)."
+    )
+    loss: float | None = Field(
+        default=None, ge=0, lt=1, description="A share of packets lost and sent again, beyond the signal's."
+    )
+    handover: float | None = Field(
+        default=None, ge=0, le=1e3, description="Seconds that it takes to attach. Unset, the radio's own."
+    )
+    hysteresis: float | None = Field(
+        default=None,
+        ge=0,
+        le=200,
+        description="How many dB stronger another RSU must be for a [handover](road.md#contacts).",
+    )
+    path: FilePath | None = Field(
+        default=None, description="The [measured throughput](traces.md#throughput) that `trace` replays."
+    )
+    upload_path: FilePath | None = Field(default=None, description="A second recording, for the uplink.")
+    columns: Annotated[dict[str, str | int], columns_called("time", "down", "up")] | None = Field(
+        default=None, description="The headings or numbers of a recording's `time`, `down` and `up`."
+    )
+    units: Literal["bit/s", "kbit/s", "mbit/s", "byte/s", "kbyte/s", "mbyte/s"] | None = Field(
+        default=None, description="Of a recording's rates, such as `kbit/s` or `byte/s`, where it names none."
+    )
+    dates: Literal["day-first", "month-first"] | None = Field(
+        default=None, description="`day-first` or `month-first`, where a recording's dates could be either."
     )
     chunk_bytes: int | None = Field(
         default=None,
@@ -97,3 +133,56 @@ class RadioSettings(Section, title="radio"):
         le=MAX_CHUNK_BYTES,
         description="Unset, 256 KiB, halved (down to 4 KiB) until a chunk takes at most 1 s at a full RSU.",
     )
+
+    @model_validator(mode="after")
+    def _settings_go_with_kind(self) -> "RadioSettings":
+        if self.kind == "trace" and self.path is None:
+            raise ValueError('radio.kind = "trace" needs radio.path.')
+        for name in RECORDING_ONLY:
+            if self.kind != "trace" and getattr(self, name) is not None:
+                raise ValueError(f'radio.{name} is only read with radio.kind = "trace", not "{self.kind}".')
+        if self.surroundings and self.kind not in ("802.11p", "c-v2x"):
+            raise ValueError(f'radio.surroundings is only read by "802.11p" and "c-v2x", not "{self.kind}".')
+        return self
+
+
+class BackhaulSettings(Section, title="backhaul"):
+    rate_mbps: float | None = Field(
+        default=None,
+        ge=1e-4,
+        le=1e6,
+        description="Each RSU's, in each direction. Unset, 100, or no limit under a simple radio.",
+    )
+    latency: float | None = Field(
+        default=None, ge=0, le=1e3, description="Seconds one way. Unset, 0.005, or 0 under a simple radio."
+    )
+
+
+class Outage(Section):
+    rsu: str | None = None
+    start: float = Field(default=0.0, ge=0)
+    end: float | None = None
+
+    @model_validator(mode="after")
+    def _ends_after_it_starts(self) -> "Outage":
+        if self.end is not None and self.end <= self.start:
+            raise ValueError(f"ends at {self.end:g} s, which is not after its start")
+        return self
+
+
+class OutageSettings(Section, title="outages"):
+    rsus: list[Outage] | None = Field(
+        default=None, description="Scripted [outages](road.md#outages) of RSUs: `rsu`, `start` and `end`."
+    )
+    backhaul: list[Outage] | None = Field(default=None, description="The same, of their backhauls.")
+    rsu_every: float | None = Field(
+        default=None, gt=0, le=1e9, description="The mean seconds that an RSU works between random outages."
+    )
+    backhaul_every: float | None = Field(
+        default=None, gt=0, le=1e9, description="The same, for its backhaul."
+    )
+    length: float = Field(default=30.0, gt=0, le=1e9, description="The mean seconds of a random outage.")
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.rsu_every or self.backhaul_every)

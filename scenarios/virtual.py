@@ -20,13 +20,15 @@ from broker.contract import (
     TimerFired,
 )
 from broker.node import CourierNode
+from broker.topics import BACKHAUL
 from scenarios import workshop
 from scenarios.cast import Cast
 from scenarios.clock import Agenda, Clock
 from scenarios.journal import Journal
-from scenarios.network import Frame, Lapsed, Network, NetworkState, Through
+from scenarios.medium import Rerate, Through
+from scenarios.network import Frame, Lapsed, Network, NetworkState
 from scenarios.scribe import Scribe
-from scenarios.world import Traffic
+from scenarios.traffic import Move, Switch, Traffic
 
 
 @dataclass
@@ -35,7 +37,8 @@ class Resident:
 
     node: CourierNode
     timers: dict[str, int] = field(default_factory=dict)
-    links: list[str] = field(default_factory=list)
+    links: dict[str, Connect] = field(default_factory=dict)
+    jobs: set[int] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class State:
     residents: dict[str, Resident] = field(default_factory=dict)
     jobs: dict[int, workshop.Job] = field(default_factory=dict)
     jobs_started: int = 0
+    severed: set[str] = field(default_factory=set)
+    """The RSUs whose backhaul is down."""
 
 
 class Simulation:
@@ -106,41 +111,57 @@ class Simulation:
         self.state.residents[address] = Resident(node)
         self._feed(address, Started())
 
-    def _happen(self, item: Frame | Through | Lapsed | Alarm | JobDue | TrafficChanges) -> None:
+    def _happen(self, item: Frame | Through | Rerate | Lapsed | Alarm | JobDue | TrafficChanges) -> None:
         state = self.state
         match item:
-            case Frame() | Through() | Lapsed():
+            case Frame() | Through() | Rerate() | Lapsed():
                 self.network.happen(item)
             case Alarm(address, name):
                 del state.residents[address].timers[name]
                 self._feed(address, TimerFired(name))
             case JobDue(address, number):
                 job = state.jobs[number]
-                if address in state.residents:
+                if address in state.residents and number in state.residents[address].jobs:
+                    state.residents[address].jobs.remove(number)
                     self._feed(
                         address,
                         JobDone(job, workshop.finish(self._cast, job, state.jobs.values(), state.journal)),
                     )
                 del state.jobs[number]
             case TrafficChanges():
-                self._move()
+                change = state.traffic.advance(self._cast.timetable)
+                self._move(change) if isinstance(change, Move) else self._switch(change)
+                self._await_traffic()
 
     def _await_traffic(self) -> None:
-        if (time := self.state.traffic.next_time(self._cast.world)) is not None:
+        if (time := self.state.traffic.next_time(self._cast.timetable)) is not None:
             self.clock.after(time - self.clock.now, TrafficChanges())
 
-    def _move(self) -> None:
-        vehicle, moved, gone = self.state.traffic.advance(self._cast.world)
+    def _move(self, move: Move) -> None:
+        vehicle = move.vehicle
         if vehicle not in self.state.residents:
             self.state.journal.vehicles_seen += 1
             self._admit(vehicle, self._cast.vehicle(vehicle, self._scribe.recall))
-        for rsu in self.state.residents[vehicle].links:
-            if rsu not in moved.in_range:
-                self.network.cut(vehicle, rsu)
-        self._feed(vehicle, moved)
-        if gone:
+        for rsu in self.state.residents[vehicle].links if move.breaks else ():
+            self.network.cut(vehicle, rsu)
+        self._feed(vehicle, move.moved)
+        if move.is_last:
             self.remove(vehicle)
-        self._await_traffic()
+
+    def _switch(self, switch: Switch) -> None:
+        state, rsu = self.state, switch.rsu
+        if not switch.is_backhaul:
+            if switch.works:
+                self._admit(rsu, self._cast.rsu(rsu, self._scribe.recall, self.clock.now))
+            else:
+                self.remove(rsu)
+        elif switch.works:
+            state.severed.remove(rsu)
+            if rsu in state.residents:
+                self.network.connect(rsu, state.residents[rsu].links[BACKHAUL])
+        else:
+            state.severed.add(rsu)
+            self.network.cut(rsu, BACKHAUL)
 
     def _feed(self, address: str, event: Event) -> None:
         resident = self.state.residents[address]
@@ -161,14 +182,16 @@ class Simulation:
             case Subscribe():
                 self.network.subscribe(address, action)
             case Connect(link):
-                resident.links.append(link)
-                self.network.connect(address, action)
+                resident.links[link] = action
+                if not (link == BACKHAUL and address in self.state.severed):
+                    self.network.connect(address, action)
             case Disconnect(link):
-                resident.links.remove(link)
+                del resident.links[link]
                 self.network.disconnect(address, link)
             case RunJob(job):
                 self.state.jobs_started += 1
                 self.state.jobs[self.state.jobs_started] = job
+                resident.jobs.add(self.state.jobs_started)
                 self.clock.after(workshop.duration(self._cast, job), JobDue(address, self.state.jobs_started))
             case Persist(name, data):
                 self._scribe.persist(name, data)

@@ -7,13 +7,13 @@ from broker.contract import Seconds
 from broker.parcel import Parcel
 from cloud.jobs import Conclude, Judge
 from learning.privacy.release import Release
-from rsu_edge.jobs import Combine, Inspect
+from rsu_edge.jobs import Blend, Combine, Inspect
 from rsu_edge.lessons import Learn, Predict
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from vehicle_obu.jobs import Train
 
-OnParcels: TypeAlias = Inspect | Combine | Judge | Conclude
+OnParcels: TypeAlias = Inspect | Blend | Combine | Judge | Conclude
 Job: TypeAlias = Train | Release | Learn | Predict | OnParcels
 
 # An RSU or the cloud takes a millisecond for a job, and reads a gigabyte a second.
@@ -24,10 +24,10 @@ BYTES_PER_SECOND = 1e9
 def duration(cast: Cast, job: Job) -> Seconds:
     match job:
         case Train(vehicle, plan):
-            return cast.training_seconds(cast.learner.samples(vehicle), plan.epochs, plan.batch_size)
+            return cast.training_seconds(vehicle, cast.learner.samples(vehicle), plan.epochs, plan.batch_size)
         case Learn(rsu, plan, until=until):
             return OVERHEAD + cast.training_seconds(
-                cast.learner.samples(rsu, until), plan.epochs, plan.batch_size
+                rsu, cast.learner.samples(rsu, until), plan.epochs, plan.batch_size
             )
         case Release() | Predict():
             return OVERHEAD
@@ -47,7 +47,7 @@ def finish(cast: Cast, job: Job, running: Iterable[Job], journal: Journal) -> An
             parcel for other in running if isinstance(other, OnParcels) for parcel in other.parcels.values()
         )
         promised = list(dict.fromkeys(parcel for parcel in needed if parcel.promise))
-        tasks = [(parcel.promise.task(), parcel.promise.tranches) for parcel in promised]
+        tasks = [(parcel.promise.task(cast.learner), parcel.promise.tranches) for parcel in promised]
         for parcel, update in zip(promised, cast.learner.local_steps(tasks), strict=True):
             parcel.fill(update)
         journal.trained += len(tasks)

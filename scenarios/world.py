@@ -1,98 +1,141 @@
-"""The world of a scenario: tracks, sites and radio, and the changes of who hears whom."""
+"""The world of a scenario: tracks, sites, radio, backhaul and outages. It is fixed for a run."""
 
-from dataclasses import dataclass, field
+import bisect
+import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from broker.contract import Moved, Seconds
+from broker.contract import Seconds
 from broker.topics import address
 from learning.arrays import Array
 from learning.errors import InputError
 from learning.streams import stream
 from scenarios import mobility
 from scenarios.contacts import find_contacts
-from scenarios.radio import Radio, build_radio
+from scenarios.outages import Outages, outages_of
+from scenarios.radios.choice import DISC_RANGE, build_radio
+from scenarios.radios.radio import BYTES_PER_MEGABIT, Radio, Spot
 from scenarios.schema import Scenario
 from scenarios.sites import DEFAULT_COUNT, Sites, for_coverage, lattice, read_sites
-from scenarios.tracks import Tracks
+from scenarios.tracks import FOREVER, Tracks
+
+BACKHAUL_MBPS, BACKHAUL_LATENCY = 100.0, 0.005
+DAY: Seconds = 86_400.0
+RATE_SAMPLES = 400
+
+
+@dataclass(frozen=True)
+class Backhaul:
+    rate: float
+    """Bytes a second in each direction, for each RSU."""
+    latency: Seconds
+    outages: Outages
 
 
 class World:
-    """Fixed for a run. `Traffic` holds how far a run has got."""
-
-    def __init__(self, tracks: Tracks, sites: Sites, radio: Radio) -> None:
-        self.tracks, self.sites, self.radio = tracks, sites, radio
+    def __init__(
+        self, tracks: Tracks, sites: Sites, radio: Radio, backhaul: Backhaul, outages: Outages
+    ) -> None:
+        self.tracks, self.sites, self.radio, self.backhaul = tracks, sites, radio, backhaul
+        self.outages = outages
+        """Of the RSUs themselves."""
         self.vehicles = [address("vehicle", name) for name in tracks.names]
         self.rsus = [address("rsu", name) for name in sites.names]
-        self._numbers = {node: n for nodes in (self.vehicles, self.rsus) for n, node in enumerate(nodes)}
-        self.contacts = contacts = find_contacts(tracks, sites.xy, radio.range)
-        time = np.concatenate([contacts.start, contacts.end])
-        vehicle, rsu = np.tile(contacts.vehicle, 2), np.tile(contacts.rsu, 2)
-        order = np.lexsort((vehicle, time))
-        self.changes = time[order], vehicle[order], rsu[order]
-        """Time, vehicle and RSU of each entry into range and each exit, in order."""
-        self.last_contact = np.zeros(len(self.vehicles))
-        np.maximum.at(self.last_contact, contacts.vehicle, contacts.end)
+        self.numbers = {node: n for nodes in (self.vehicles, self.rsus) for n, node in enumerate(nodes)}
+        self.contacts = find_contacts(tracks, sites.xy, radio.range, radio.nearer, outages)
 
-    def rate(self, vehicle: str, rsu: str, now: Seconds) -> float:
-        if len(self.radio.rates) == 1:
-            return self.radio.rates[0]
-        return self.radio.rate(self.distances(self._numbers[vehicle], [self._numbers[rsu]], now)[0])
+    def motion(self, vehicle: int, rsu: int, now: Seconds) -> tuple[complex, complex, Seconds]:
+        """Where a vehicle is as seen from an RSU, its velocity, and until when it keeps that."""
+        tracks = self.tracks
+        first, end = tracks.first_sample[vehicle : vehicle + 2].tolist()
+        at = bisect.bisect(tracks.time, now, first + 1, end - 1) - 1
+        (start, until), ends = tracks.time[at : at + 2].tolist(), tracks.xy[at : at + 2].tolist()
+        origin, goal, site = complex(*ends[0]), complex(*ends[1]), complex(*self.sites.xy[rsu].tolist())
+        velocity = (goal - origin) / (until - start) if until > start else 0j
+        return origin + velocity * (now - start) - site, velocity, until
 
-    def distances(self, vehicle: int, rsus: list[int], now: Seconds) -> Array:
-        return np.asarray(np.hypot(*(self.sites.xy[rsus] - self.tracks.position(vehicle, now)).T))
+    def rate(self, vehicle: int, rsu: int, upward: bool, now: Seconds) -> float:
+        """Bytes a second, with the channel to oneself."""
+        offset = self.motion(vehicle, rsu, now)[0] if self.radio.rates else 0j
+        return self.radio.rate(Spot(vehicle, rsu, offset.real, offset.imag, now), upward)
 
-
-@dataclass
-class Traffic:
-    cursor: int = 0
-    in_range: dict[int, set[int]] = field(default_factory=dict)
-
-    def next_time(self, world: World) -> Seconds | None:
-        times = world.changes[0]
-        return float(times[self.cursor]) if self.cursor < len(times) else None
-
-    def advance(self, world: World) -> tuple[str, Moved, bool]:
-        """The next vehicle whose RSUs change, what it hears now, and whether it is gone for good."""
-        times, vehicles, rsus = world.changes
-        now, vehicle = float(times[self.cursor]), int(vehicles[self.cursor])
-        heard = self.in_range.pop(vehicle, set())
-        while self.cursor < len(times) and times[self.cursor] == now and vehicles[self.cursor] == vehicle:
-            heard ^= {int(rsus[self.cursor])}
-            self.cursor += 1
-        nearest = sorted(heard)
-        if heard:
-            self.in_range[vehicle] = heard
-        if len(heard) > 1:
-            nearest = [nearest[n] for n in np.argsort(world.distances(vehicle, nearest, now), kind="stable")]
-        moved = Moved(tuple(world.rsus[rsu] for rsu in nearest))
-        return world.vehicles[vehicle], moved, bool(now >= world.last_contact[vehicle])
+    @cached_property
+    def typical_rates(self) -> tuple[float, float]:
+        """Down and up: the medians over the time that vehicles are attached, leaving out dead moments."""
+        contacts = self.contacts
+        total = np.cumsum(contacts.end - contacts.start)
+        marks = (np.arange(RATE_SAMPLES) + np.random.default_rng(0).random(RATE_SAMPLES)) / RATE_SAMPLES
+        at = np.searchsorted(total, marks * total[-1])
+        moments = contacts.end[at] - (total[at] - marks * total[-1])
+        spots = list(
+            zip(contacts.vehicle[at].tolist(), contacts.rsu[at].tolist(), moments.tolist(), strict=True)
+        )
+        down, up = (
+            float(
+                np.median([rate for v, r, now in spots if (rate := self.rate(v, r, upward, now)) > 0] or [1])
+            )
+            for upward in (False, True)
+        )
+        return down, up
 
 
 def build_world(scenario: Scenario) -> World:
-    radio, vehicles = build_radio(scenario.radio), scenario.fleet.vehicles
-    reach = scenario.radio.range if radio.is_ideal else radio.range
-    count = scenario.rsus.count or DEFAULT_COUNT
-    rsus, kind = scenario.rsus, scenario.mobility.kind
-    if kind == "parked":
-        sites = read_sites(rsus) if rsus.positions else lattice(count, reach)
-        tracks = mobility.parked(scenario.mobility, vehicles, sites.xy, reach)
+    settings, vehicles, rsus, outages = (
+        scenario.mobility,
+        scenario.fleet.vehicles,
+        scenario.rsus,
+        scenario.outages,
+    )
+    count, is_parked = rsus.count or DEFAULT_COUNT, settings.kind == "parked"
+    if is_parked:
+        radio = build_radio(scenario, vehicles or mobility.DEFAULT_VEHICLES)
+        sites = read_sites(rsus) if rsus.positions else lattice(count, _reach(radio))
+        if not settings.duration and (outages.is_random or scenario.training.algorithm == "none"):
+            settings = settings.model_copy(update={"duration": DAY})
+        tracks = mobility.parked(settings, vehicles, sites.xy, _reach(radio))
     else:
-        tracks = mobility.moving(scenario.mobility, vehicles, scenario.seed)
+        tracks = mobility.moving(settings, vehicles, scenario.seed)
         if not len(tracks.legs):
             raise InputError("No vehicle is ever on the road: none has two positions in a row.")
+        radio = build_radio(scenario, len(tracks.names))
         if rsus.positions:
-            sites = read_sites(rsus, tracks, is_made_up=kind in ("grid", "highway"))
+            sites = read_sites(rsus, tracks, is_made_up=settings.kind in ("grid", "highway"))
         else:
-            sites = for_coverage(count, reach, tracks, stream(scenario.seed, "sites"))
-    world = World(tracks, sites, radio)
+            sites = for_coverage(count, _reach(radio), tracks, stream(scenario.seed, "sites"))
+    mbps, latency = (BACKHAUL_MBPS, BACKHAUL_LATENCY) if radio.is_real else (math.inf, 0.0)
+    backhaul = Backhaul(
+        (scenario.backhaul.rate_mbps or mbps) * BYTES_PER_MEGABIT,
+        latency if scenario.backhaul.latency is None else scenario.backhaul.latency,
+        outages_of("backhaul", outages, sites.names, tracks.duration, scenario.seed),
+    )
+    down = outages_of("rsus", outages, sites.names, tracks.duration, scenario.seed)
+    world = World(tracks, sites, radio, backhaul, down)
     if not len(world.contacts.start):
         raise InputError(
-            f"No vehicle ever comes within {radio.range:g} m of an RSU. "
+            f"No vehicle ever comes within {radio.range:g} m of an RSU{' that works' * bool(len(down.rsu))}. "
             f"The vehicles drive in {_box(tracks.xy)} and the RSUs stand in {_box(sites.xy)}. "
             "Are both of the same place, and if in metres, from the same origin?"
         )
     return world
+
+
+def resolved(scenario: Scenario, world: World) -> Scenario:
+    """The scenario with the values that the world's unset keys came to have."""
+    found: dict[str, dict[str, object]] = (
+        {} if scenario.rsus.positions else {"rsus": {"count": len(world.rsus)}}
+    )
+    # A script is asked for a fleet and a duration, and may return others.
+    if ":" not in scenario.mobility.kind:
+        found["fleet"] = {"vehicles": len(world.vehicles)}
+        found["mobility"] = {"duration": world.tracks.duration} if world.tracks.duration < FOREVER else {}
+    return scenario.changed(**found)
+
+
+def _reach(radio: Radio) -> float:
+    """What RSUs are placed for."""
+    return DISC_RANGE if math.isinf(radio.range) else radio.range
 
 
 def _box(xy: Array) -> str:

@@ -82,6 +82,7 @@ def rough(toy):
             "mobility__speed": 25,
             "rsus__count": 9,
             "rsus__capacity": 3,
+            "radio__kind": "disc",
             "radio__range": 90,
             "radio__rate_mbps": 0.03,
             "radio__chunk_bytes": 512,

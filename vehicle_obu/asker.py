@@ -37,7 +37,7 @@ class Asker(Roaming):
     def _question(self) -> tuple[int, bytes]:
         return self.questions[self.serial % len(self.questions)]
 
-    def greet(self, rsu: str) -> None:
+    def greet(self, rsu: str, now: Seconds) -> None:
         self.in_contact = True
 
     def lose_contact(self) -> None:

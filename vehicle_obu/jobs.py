@@ -22,12 +22,12 @@ class Train:
     """Of the ledger's next entry."""
     tranches: tuple[bytes, ...] = ()
 
-    def task(self) -> Task:
-        state = self.state.arrays()
+    def task(self, learner: Learner) -> Task:
+        state = learner.unpacked(self.state)
         return Task(self.vehicle, state=state, factor=self.factor, number=self.number, **vars(self.plan))
 
     def run(self, learner: Learner) -> Parcel:
-        [update] = learner.local_steps([(self.task(), self.tranches)])
+        [update] = learner.local_steps([(self.task(learner), self.tranches)])
         return Parcel.of(update)
 
 

@@ -1,16 +1,18 @@
 """A vehicle that trains. It carries its work on from one RSU to the next."""
 
+import math
 from dataclasses import dataclass, replace
 
-from broker.contract import JobDone, RunJob, Seconds, Started
+from broker.contract import JobDone, Moved, RunJob, Seconds, Started
 from broker.courier import Confirmed, Delivered, Happening, Offered
-from broker.messages import Hello, Invitation, Offer, Plan, Spent, Update
+from broker.messages import Hello, Invitation, Offer, Plan, Spent, Step, Update
 from broker.parcel import Parcel
 from broker.records import Charged, Fate, UpdateSeen
 from broker.topics import name_of
 from learning.privacy.ledger import Charge, Ledger
 from learning.privacy.release import Release
 from vehicle_obu.jobs import Train
+from vehicle_obu.outlook import is_news
 from vehicle_obu.roaming import Roaming
 
 
@@ -18,10 +20,16 @@ from vehicle_obu.roaming import Roaming
 class Vehicle(Roaming):
     samples: int
     ledger: Ledger | None = None
+    grace: int = 0
+    """For how many more rounds than its own an update counts."""
+    told: Seconds | None = None
+    """While it is in contact: when the RSU was told that it leaves."""
     invited: bool = False
     """This RSU is serving it, so it may upload."""
-    round: int = 0
-    """The last round that it joined."""
+    step: Step = (0, 0)
+    """The last that it joined."""
+    home: str = ""
+    """The only RSU that can take the update, if there is such a one."""
     has_model: bool = False
     finished: bool = False
     training: bool = False
@@ -34,12 +42,16 @@ class Vehicle(Roaming):
         match happening:
             case Started() if self.ledger and self.ledger.charges:
                 self.record(Charged(self.ledger.levels))
+            case Moved(str(rsu), stay) if self.told is not None and not self.invited:
+                if is_news(self.told - now, stay):
+                    self.greet(rsu, now)
             case Offered(offer=Offer(note=Invitation(plan))):
                 self._consider(happening, plan, now)
-            case Delivered(_, Invitation(plan, factor), Parcel() as state) if (
-                plan.round == self.round and not self.has_model
+            case Delivered(_, Invitation(plan, factor, home), Parcel() as state) if (
+                plan.step == self.step and not self.has_model
             ):
-                self.has_model, self.next_job = True, Train(name_of(self.address), plan, state, factor)
+                self.has_model, self.home = True, home
+                self.next_job = Train(name_of(self.address), plan, state, factor)
                 self._train()
             case JobDone(Release(charge=charge), tranche):
                 self.training = False
@@ -47,44 +59,54 @@ class Vehicle(Roaming):
                 self._train()
             case JobDone(Train(plan=plan), update):
                 self.training = False
-                if plan.round == self.round:
+                if plan.step == self.step and not self.finished:
                     self.update = update
                     self.unpaid = self.ledger.price_of_update(plan.round, plan.level) if self.ledger else None
                     self._upload()
                 self._train()
-            case Confirmed(rsu, Update(round)) if round == self.round:
-                self.finished, self.update = True, None
-                if self._is_spent:
-                    self.greet(rsu)
+            case Confirmed(rsu, Update(round, _, edge_round)) if (round, edge_round) == self.step:
+                self.finished, self.update, self.invited = True, None, False
+                if self._is_spent or (self.told is not None and is_news(self.told - now, self.leaves - now)):
+                    self.greet(rsu, now)
 
     @property
     def _is_spent(self) -> bool:
         return bool(self.ledger and self.ledger.is_spent)
 
+    @property
+    def _is_at_work(self) -> bool:
+        return self.has_model and not self.finished
+
     def lose_contact(self) -> None:
-        self.invited = False
+        self.invited, self.told = False, None
         if self.rsu:
             self.courier.suspend(self.rsu)
             self._note("out-of-range")
 
-    def greet(self, rsu: str) -> None:
+    def greet(self, rsu: str, now: Seconds) -> None:
+        if self._is_at_work and self.home not in ("", rsu):
+            self._note("handed-over")
+            self.finished, self.update, self.next_job, self.unpaid = True, None, None, None
         self._note("late")
+        self.told = self.leaves
+        stay = max(self.leaves - now, 0.0) if math.isfinite(self.leaves) else None
+        hello = Hello(self.step[0], self.finished, self.step[1], stay)
         # An update that is already paid for may still be delivered.
-        retires = self._is_spent and not self.update
-        self.courier.post(rsu, rsu, Spent((self.address,)) if retires else Hello(self.round, self.finished))
+        self.courier.post(rsu, rsu, Spent((self.address,)) if self._is_spent and not self.update else hello)
 
     def _consider(self, offered: Offered, plan: Plan, now: Seconds) -> None:
-        if plan.round > self.round:
-            self.round, self.has_model, self.finished = plan.round, False, self._is_spent
+        still_counts = self._is_at_work and self.grace > 0 and plan.round <= self.step[0] + self.grace
+        if plan.step > self.step and not still_counts:
+            self.step, self.has_model, self.finished = plan.step, False, self._is_spent
             self.update = self.next_job = self.unpaid = None
-        if plan.round == self.round and not (self.has_model or self._is_spent):
+        if plan.step == self.step and not (self.has_model or self._is_spent):
             self.invited = True
             self.courier.accept(offered, now)
             return
         self.courier.decline(offered)
-        if plan.round == self.round and self.finished:
-            self.greet(offered.sender)  # So that the RSU gives the slot to another.
-        elif plan.round == self.round and not self.invited:
+        if self.finished or plan.step < self.step:
+            self.greet(offered.sender, now)  # So that the RSU gives the slot to another.
+        elif not self.invited:
             self.invited = True
             self._upload()
 
@@ -108,7 +130,9 @@ class Vehicle(Roaming):
                 # Written before the send: a crash may waste budget but never reuse it.
                 self._pay(self.unpaid)
                 self.unpaid = None
-            self.courier.post(self.rsu, self.rsu, Update(self.round, self.samples), self.update)
+            self.courier.post(
+                self.rsu, self.rsu, Update(self.step[0], self.samples, self.step[1]), self.update
+            )
 
     def _pay(self, charge: Charge, tranche: bytes | None = None) -> None:
         assert self.ledger
@@ -117,5 +141,8 @@ class Vehicle(Roaming):
 
     def _note(self, fate: Fate) -> None:
         """Say what becomes of the update in hand if the round closes now."""
-        if self.has_model and not self.next_job and not self.finished and self.last_rsu:
-            self.record(UpdateSeen(self.round, self.address, self.last_rsu, fate))
+        if self._is_at_work and not self.next_job and self.last_rsu:
+            (round, edge_round), rsu = self.step, self.home or self.last_rsu
+            self.record(
+                UpdateSeen(round, self.address, rsu, fate, edge_round=edge_round, staleness=self.grace)
+            )

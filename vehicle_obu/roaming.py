@@ -1,5 +1,6 @@
-"""A vehicle stays with one RSU while it can hear it, and then takes the nearest."""
+"""A vehicle keeps a link to the RSU that its radio is with."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
 
@@ -17,11 +18,17 @@ class Roaming(CourierNode):
     rsu: str | None = field(default=None, kw_only=True)
     """The RSU that it is attached to, which is also the name of the link."""
     last_rsu: str | None = field(default=None, kw_only=True)
+    leaves: Seconds = field(default=math.inf, kw_only=True)
+    """When it expects to be out of that RSU's range."""
 
     def react(self, happening: Happening, now: Seconds) -> None:
         match happening:
-            case Moved(in_range) if self.rsu not in in_range:
-                self._hand_over(in_range[0] if in_range else None)
+            case Moved(rsu, stay):
+                self.leaves = now + stay
+                if rsu == self.rsu:
+                    self.work(happening, now)
+                else:
+                    self._hand_over(rsu)
             case LinkUp(rsu):
                 self.do(Subscribe(rsu, self.address, rsu), Subscribe(rsu, EVERYONE, rsu))
             case Received(_, rsu, Beacon()):
@@ -29,7 +36,7 @@ class Roaming(CourierNode):
                 if self.last_rsu not in (None, rsu):
                     self.record(HandedOver(rsu))
                 self.last_rsu = rsu
-                self.greet(rsu)
+                self.greet(rsu, now)
             case LinkDown() | Received(message=Gone()):
                 self.lose_contact()
             case _:
@@ -39,7 +46,7 @@ class Roaming(CourierNode):
     def work(self, happening: Happening, now: Seconds) -> None: ...
 
     @abstractmethod
-    def greet(self, rsu: str) -> None: ...
+    def greet(self, rsu: str, now: Seconds) -> None: ...
 
     @abstractmethod
     def lose_contact(self) -> None: ...

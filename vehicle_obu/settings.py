@@ -1,9 +1,10 @@
 """The `[fleet]` section of a scenario, and the device profiles that set how long training takes."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+import numpy as np
+from pydantic import Field, model_validator
 
 from learning.section import Section
 
@@ -28,6 +29,9 @@ PROFILES = {
 }
 
 
+Name = Literal["jetson-nano", "jetson-orin", "raspberry-pi-4"]
+
+
 class FleetSettings(Section, title="fleet"):
     vehicles: int | None = Field(
         default=None,
@@ -35,7 +39,27 @@ class FleetSettings(Section, title="fleet"):
         le=MAX_VEHICLES,
         description="How many carry an OBU. Unset, 200, or all those of a trace.",
     )
-    profile: Literal["jetson-nano", "jetson-orin", "raspberry-pi-4"] = Field(
+    profile: Name = Field(
         default="jetson-nano",
         description="`jetson-nano`, `jetson-orin` or `raspberry-pi-4`. Sets the virtual training time.",
     )
+    mix: dict[Name, Annotated[float, Field(ge=0, le=1e9)]] | None = Field(
+        default=None, description="In place of one profile, the share of the fleet that has each."
+    )
+
+    @model_validator(mode="after")
+    def _someone_has_a_profile(self) -> "FleetSettings":
+        if self.mix is not None and not any(self.mix.values()):
+            raise ValueError(
+                "fleet.mix gives no profile a share. Write it as { jetson-nano = 0.7, jetson-orin = 0.3 }."
+            )
+        return self
+
+    def deal(self, count: int, rng: np.random.Generator) -> list[str]:
+        """A profile for each of so many devices, as near to the shares as whole numbers allow."""
+        mix = dict(sorted((self.mix or {self.profile: 1.0}).items()))
+        ends = np.rint(np.cumsum(list(mix.values())) / sum(mix.values()) * count)
+        names: list[str] = np.array(list(mix))[
+            np.searchsorted(ends, rng.permutation(count), side="right")
+        ].tolist()
+        return names

@@ -93,7 +93,8 @@ class Adversary:
             # Nobody's records are read but those whose ledger pays for this update.
             return self.forge(task.state, self._algorithm.local_steps([task]))
         with self._forging:
-            if self._forgery[0] != task.round:
+            # After a first edge round, each RSU has a model of its own.
+            if self._forgery[0] != task.round or task.edge_round:
                 colluders = stream(self._seed, "colluders", task.round).permutation(sorted(self.vehicles))
                 tasks = [
                     dataclasses.replace(task, vehicle=str(v), factor=1.0, number=0)

@@ -66,7 +66,7 @@ def build_mechanism(
         privacy.mechanism, privacy.epsilon, delta, releases, steps, rate, "seeded" if seeded else "system"
     )
     taking_part = min(
-        holders, math.ceil((training.vehicles_per_round or holders) * training.rounds / releases)
+        holders, math.ceil((training.vehicles_per_round or holders) * training.turns / releases)
     )
     return kind(trainer, Setting(privacy, training, terms, records, taking_part, outputs, public))
 
@@ -79,4 +79,4 @@ def _roughly(count: float) -> int:
 def expected_participations(training: TrainingSettings, holders: int) -> int:
     """With half to spare, so that the last rounds still find holders with budget."""
     share = (training.vehicles_per_round or holders) / holders
-    return min(math.ceil(1.5 * share * training.rounds), training.rounds)
+    return min(math.ceil(1.5 * share * training.turns), training.turns)

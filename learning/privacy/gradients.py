@@ -100,7 +100,7 @@ class GradientNoise(Mechanism):
         noise, stride = LINEAR if self.trainer.front else DEEP
         if not self.trainer.records.has_classes:
             noise, stride = REGRESSION
-        turns = min(self.terms.releases, self.setting.training.rounds) / self.setting.holders
+        turns = min(self.terms.releases, self.setting.training.turns) / self.setting.holders
         # A deep model must also survive one holder's own noise, before that is averaged.
         steps = self.terms.steps * (turns if self.trainer.front else max(turns, 1))
         wander = self.scale(level) * self.deviation / self.batch * math.sqrt(steps)

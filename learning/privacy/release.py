@@ -1,18 +1,10 @@
 """The job of giving a tranche of records its noise, for any node that holds data."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
-from learning.arrays import Arrays
-from learning.learner import Learner
+from learning.learner import Learner, Sealed
 from learning.privacy.inputs import InputNoise
 from learning.privacy.ledger import Charge, Ledger
-
-
-class Sealed(Protocol):
-    """A global state as a node has it: only a job looks inside."""
-
-    def arrays(self) -> Arrays: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +36,7 @@ class Release:
     def run(self, learner: Learner) -> bytes:
         assert isinstance(learner.privacy, InputNoise)
         weights, moments = (
-            learner.algorithm.model_weights(self.state.arrays()),
+            learner.algorithm.model_weights(learner.unpacked(self.state)),
             (self.after, self.charge.until),
         )
         return learner.privacy.release(self.holder, weights, self.charge.level, moments, self.earlier)

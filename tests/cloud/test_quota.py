@@ -29,3 +29,19 @@ def test_a_place_is_given_again_only_when_its_vehicle_is_lost():
     ):
         quota.hear("r", status)
         assert quota.grant(rng) == granted
+
+
+def test_vehicles_that_are_about_to_leave_get_only_the_places_that_are_left():
+    def granted(target):
+        quota = Quota(1, target, takes_all=False)
+        quota.hear("edge", Status(0, 20, 20, 0, 0, (), leaving=19))
+        quota.hear("centre", Status(0, 5, 5, 0, 0, ()))
+        return quota.grant(np.random.default_rng(0))
+
+    assert (granted(6), granted(9)) == ({"centre": 5, "edge": 1}, {"centre": 5, "edge": 4})
+
+
+def test_a_crew_counts_those_at_work_from_earlier_rounds():
+    quota = Quota(2, 3, takes_all=True, crew=6)
+    quota.hear("r", Status(1, 20, 16, 4, 9, ()))
+    assert quota.grant(np.random.default_rng(0)) == {"r": 2}

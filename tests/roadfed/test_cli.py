@@ -76,7 +76,7 @@ def test_runs_get_plain_lines_and_folders_of_their_own(roadfed, toy_file, tmp_pa
             ["city", "--set", "mobility.kind=trace", "--set", "mobility.path=absent.xml"],
             "absent.xml: No such file",
         ),
-        (["city", "--set", "rsus.positions=far.csv"], "No vehicle ever comes within 150 m of an RSU"),
+        (["city", "--set", "rsus.positions=far.csv"], "No vehicle ever comes within 330 m of an RSU"),
         (["city", "--set", "data.validation=0", "--set", "training.target_accuracy=0.9"], "data.validation"),
         (["city", "--live", "--broker", "http://x"], "mqtt://host:port"),
     ],

@@ -20,7 +20,7 @@ from pathlib import Path
 from scenarios import snapshot, virtual
 
 def run(self):
-    while len(self.state.journal.updates.get(3, ())) < 15:
+    while sum(key[0] == 3 for key in self.state.journal.updates) < 5:
         self.clock.step()
     Path("state").write_bytes(snapshot.save(self.state))
     os._exit(0)

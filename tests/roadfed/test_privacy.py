@@ -109,7 +109,7 @@ def test_moving_vehicles_stay_within_their_budgets_and_a_restored_run_is_the_sam
     assert result.summary["epsilon"] <= EPSILONS[mechanism]
 
     first = Simulation(Cast(scenario), Scribe(Journal()))
-    while len(first.state.journal.updates.get(3, ())) < 5:
+    while sum(key[0] == 3 for key in first.state.journal.updates) < 5:
         first.clock.step()
     second = Simulation(Cast(scenario), Scribe(Journal()), snapshot.restore(snapshot.save(first.state)))
     second.run()

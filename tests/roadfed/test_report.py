@@ -70,6 +70,7 @@ def test_the_report_draws_offline_in_chromium_and_names_stay_text(folder):
         assert page.locator("#confusion image").count() == 1
         assert page.locator("#map .point").count() == 200 + 4
         assert plotted(page, "by-round", 0)["y"] == pd.read_csv(folder / "rounds.csv").accuracy.tolist()
+        assert page.locator("#occupancy .ytick text").all_text_contents() == NAMES
         for number, name in enumerate(NAMES):
             page.evaluate(f"Plotly.Fx.hover('map', [{{curveNumber: 2, pointNumber: {number}}}])")
             page.locator("#map .hovertext", has_text=f"{name}: ").wait_for(timeout=5000)
@@ -109,3 +110,19 @@ def test_runs_are_compared_by_accuracy_against_epsilon(toy, tmp_path):
         line = plotted(page, "accuracy", 0)
         assert (line["x"], line["y"]) == ([1, 8], pytest.approx([(first + second) / 2, high]))
         assert plotted(page, "accuracy", 1)["y"] == [plain] * 2
+
+
+def test_the_report_shows_the_road_and_why_each_update_was_lost(rough, tmp_path):
+    result = run(rough(training__selection="random"), tmp_path / "learning")
+    with opened(tmp_path / "learning/report.html") as page:
+        lost = result.summary["updates_lost_by_fate"]
+        bars = [plotted(page, "losses", trace) for trace in range(len(lost))]
+        assert {bar["name"].partition(":")[0]: sum(bar["y"]) for bar in bars} == lost
+        assert sum(plotted(page, "contacts", 0)["y"]) == len(result.contacts)
+        cells = plotted(page, "occupancy", 0)
+        present = result.contacts.query(f"start <= {cells['x'][50]} < end").rsu.value_counts()
+        assert [row[50] for row in cells["z"]] == present[cells["y"]].tolist()
+    alone = run(rough(training__algorithm="none"), tmp_path / "alone")
+    with opened(tmp_path / "alone/report.html") as page:
+        assert sum(plotted(page, "handovers", 0)["y"]) == alone.summary["handovers"] > 0
+        assert f"{alone.summary['coverage']:.1%}" in page.inner_text(".cards")

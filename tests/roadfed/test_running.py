@@ -13,6 +13,7 @@ from roadfed import InputError, Scenario, build_model, check, run
 FILES = [
     "classes.csv",
     "confusion.csv",
+    "contacts.csv",
     "model.safetensors",
     "report.html",
     "rounds.csv",
@@ -229,7 +230,7 @@ def test_check_foresees_whether_updates_fit(toy):
     queued = toy(radio__kind="disc", radio__rate_mbps=0.05, rsus__capacity=1, training__deadline=3)
     assert (check(queued)["update_fits_deadline"], check(queued)["round_fits_deadline"]) == (True, False)
     assert check(toy("city"))["update_fits_contact"]
-    assert not check(toy("city", radio__rate_mbps=0.001))["update_fits_contact"]
+    assert not check(toy("city", radio__rate_mbps=0.0003))["update_fits_contact"]
 
 
 def test_bologna_learns_in_cohorts_while_its_vehicles_move(shared):

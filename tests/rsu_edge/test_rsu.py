@@ -78,7 +78,7 @@ def test_only_the_first_update_of_an_invited_vehicle_is_held(serving):
     assert replies(tell(rsu, "vehicle:uninvited", Update(1, 5), PARCEL)) == []
     [job] = [a.job for a in tell(rsu, "cloud", Close(1)) if isinstance(a, RunJob)]
     assert list(job.parcels) == [first]
-    assert rsu.samples == {first: 5}
+    assert rsu.listed[first].samples == 5
     assert replies(tell(rsu, second, Update(1, 5), PARCEL)) == [Done]
 
 
@@ -95,3 +95,35 @@ def test_a_vehicle_cannot_close_the_round(serving):
     rsu, (first, _) = serving
     tell(rsu, first, Close(1))
     assert rsu.plan == PLAN
+
+
+def an_rsu(capacity, hellos):
+    rsu = Rsu(Courier(1024), "rsu:r", PARCEL.size, Admission(capacity, np.random.default_rng(0)))
+    for name, hello in hellos.items():
+        tell(rsu, f"vehicle:{name}", hello)
+    return rsu
+
+
+def invite(rsu, round, places):
+    tell(rsu, "cloud", Open(Plan(round, 1, 1, 0.1, 0.0)), PARCEL)
+    return [name.removeprefix("vehicle:") for name in invited(tell(rsu, "cloud", Places(round, places)))]
+
+
+def test_those_that_stay_are_chosen_first_and_then_those_that_stay_longest():
+    stays = {"a": 1.0, "b": 40.0, "c": 3.0, "d": None, "e": 2.0}
+    rsu = an_rsu(9, {name: Hello(0, False, stay=stay) for name, stay in stays.items()})
+    draws = [invite(rsu, round, 1)[0] for round in range(1, 31)]
+    assert set(draws) == {"b", "d"}
+    assert invite(rsu, 31, 4)[2:] == ["c", "e"]
+
+
+def test_the_queue_serves_those_first_whom_a_deadline_cut_off():
+    rsu = an_rsu(2, dict.fromkeys("abcde", Hello(0, False)))
+    assert [invite(rsu, round, 5) for round in (1, 2, 3)] == [["a", "b"], ["c", "d"], ["e", "a"]]
+
+
+def test_a_vehicle_that_is_in_a_later_round_gets_no_slot():
+    rsu = an_rsu(2, {"a": Hello(0, False)})
+    assert invite(rsu, 1, 2) == ["a"]
+    tell(rsu, "vehicle:z", Hello(2, False))
+    assert invited(tell(rsu, "cloud", Places(1, 3))) == []

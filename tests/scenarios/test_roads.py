@@ -23,7 +23,9 @@ def test_the_highway_keeps_its_density_lanes_and_mean_speed(lanes):
 
 def test_a_highway_contact_lasts_as_long_as_the_chord_takes(tmp_path):
     (tmp_path / "s.csv").write_text("x,y\n2500,0")
-    contacts = world("highway", mobility__lanes=1, rsus__positions=tmp_path / "s.csv").contacts
+    contacts = world(
+        "highway", radio__kind="disc", mobility__lanes=1, rsus__positions=tmp_path / "s.csv"
+    ).contacts
     assert np.median(contacts.end - contacts.start) == pytest.approx(2 * np.sqrt(150**2 - 2**2) / 30)
 
 

@@ -8,6 +8,7 @@ from broker.codec import encode
 from broker.contract import Received, RunJob, Send
 from broker.messages import Beacon, Done, Gone, Hello, Invitation, Offer, Update
 from broker.parcel import Parcel
+from broker.virtual import Delivery
 from learning.anatomy import weights_of
 from learning.task import Task
 from roadfed import run
@@ -77,7 +78,7 @@ def test_the_model_is_the_flat_weighted_mean_of_the_accepted_updates(rough):
 @pytest.mark.parametrize("seed", range(4))
 def test_every_update_has_one_fate(rough, spy, seed):
     log = spy(Vehicle)
-    result = run(rough(seed=seed))
+    result = run(rough(seed=seed, training__selection="random"))
     updates, summary = result.updates, result.summary
     assert sorted(trainings(log)) == list(zip(updates["round"], updates.vehicle, strict=True))
     assert {"accepted", "late", "out-of-range"} <= set(updates.fate)
@@ -90,10 +91,10 @@ def test_every_update_has_one_fate(rough, spy, seed):
 def test_lost_and_repeated_messages_never_count_an_update_twice(rough, spy, monkeypatch, seed):
     rng, carry, log = random.Random(seed), Network._carry, spy(Vehicle)
 
-    def unreliable(network, link, content):
-        fragile = not isinstance(content, Send) and not isinstance(content.publication.message, Beacon | Gone)
+    def unreliable(network, link, content, send=None):
+        fragile = isinstance(content, Delivery) and not isinstance(content.publication.message, Beacon | Gone)
         for _ in range(rng.choices([0, 1, 2], [3, 90, 7])[0] if fragile else 1):
-            carry(network, link, content)
+            carry(network, link, content, send)
 
     monkeypatch.setattr(Network, "_carry", unreliable)
     result = run(rough(seed=seed))
@@ -183,13 +184,15 @@ def test_moving_vehicles_train_in_cohorts_and_lost_updates_are_never_computed(ro
 
 
 def test_round_1_takes_all_who_start_in_range(toy):
-    scenario = toy("city", training__vehicles_per_round=None, training__rounds=1)
+    scenario = toy("city", radio__kind="disc", training__vehicles_per_round=None, training__rounds=1)
     contacts = Cast(scenario).world.contacts
     assert len(run(scenario).updates) >= len(set(contacts.vehicle[contacts.start == 0])) > 100
 
 
 def test_updates_in_hand_when_the_world_ends_make_a_last_round(toy):
-    summary = run(toy("city", training__vehicles_per_round=200, mobility__duration=5)).summary
+    summary = run(
+        toy("city", radio__kind="disc", training__vehicles_per_round=200, mobility__duration=5)
+    ).summary
     assert (summary["ending"], summary["rounds"]) == ("world-ended", 1)
     assert summary["updates_accepted"] > 100
 

@@ -6,12 +6,13 @@ from broker.courier import Courier
 from broker.messages import Beacon, Chunk, Done, Hello, Invitation, Offer, Plan, Update
 from broker.parcel import Parcel, Piece
 from vehicle_obu.node import Vehicle
+from vehicle_obu.outlook import stay
 
 PARCEL = Parcel.of({"w": np.zeros(4, np.float32)})
 
 
 def attach(vehicle, rsu):
-    return vehicle.handle(Moved((rsu,)), 0.0) + vehicle.handle(Received(rsu, rsu, Beacon()), 0.0)
+    return vehicle.handle(Moved(rsu), 0.0) + vehicle.handle(Received(rsu, rsu, Beacon()), 0.0)
 
 
 def invite(vehicle, rsu, round):
@@ -38,10 +39,10 @@ def training():
     return vehicle, job
 
 
-def test_it_stays_while_it_hears_its_rsu_and_then_takes_the_nearest(training):
+def test_its_link_follows_its_radio(training):
     vehicle, _ = training
-    assert vehicle.handle(Moved(("rsu:b", "rsu:a")), 0.0) == []
-    assert vehicle.handle(Moved(("rsu:c", "rsu:b")), 0.0)[-2:] == [
+    assert vehicle.handle(Moved("rsu:a"), 0.0) == []
+    assert vehicle.handle(Moved("rsu:c"), 0.0)[-2:] == [
         Disconnect("rsu:a"),
         Connect("rsu:c", "rsu:c"),
     ]
@@ -49,7 +50,7 @@ def test_it_stays_while_it_hears_its_rsu_and_then_takes_the_nearest(training):
 
 def test_it_carries_its_update_to_the_next_rsu_and_does_not_train_again(training):
     vehicle, job = training
-    vehicle.handle(Moved(()), 0.0)
+    vehicle.handle(Moved(None), 0.0)
     assert notes(vehicle.handle(JobDone(job, PARCEL), 0.0)) == []
     assert notes(attach(vehicle, "rsu:b")) == [("rsu:b", Hello(1, finished=False))]
     actions = invite(vehicle, "rsu:b", 1)
@@ -69,3 +70,29 @@ def test_an_overdue_job_delays_the_next_and_its_update_is_dropped(training):
     assert jobs(invite(vehicle, "rsu:a", 2)) == []
     actions = vehicle.handle(JobDone(job, PARCEL), 0.0)
     assert (notes(actions), [job.plan.round for job in jobs(actions)]) == ([], [2])
+
+
+def test_under_asynchrony_it_keeps_its_work_until_that_is_too_stale():
+    vehicle = Vehicle(Courier(1024, roaming=True), "vehicle:v", samples=7, grace=2)
+    attach(vehicle, "rsu:a")
+    [job] = jobs(invite(vehicle, "rsu:a", 1))
+    vehicle.handle(Moved(None), 0.0)
+    vehicle.handle(JobDone(job, PARCEL), 0.0)
+    attach(vehicle, "rsu:b")
+    assert notes(invite(vehicle, "rsu:b", 3)) == [("rsu:b", Update(1, 7))]
+    assert [job.plan.round for job in jobs(invite(vehicle, "rsu:b", 4))] == [4]
+
+
+def test_it_tells_its_rsu_only_of_a_stay_that_has_changed_much():
+    vehicle = Vehicle(Courier(1024, roaming=True), "vehicle:v", samples=7)
+    vehicle.handle(Moved("rsu:a", 30.0), 0.0)
+    assert notes(vehicle.handle(Received("rsu:a", "rsu:a", Beacon()), 1.0))[0][1].stay == 29
+    assert notes(vehicle.handle(Moved("rsu:a", 22.0), 10.0)) == []
+    assert notes(vehicle.handle(Moved("rsu:a", 4.0), 10.0))[0][1].stay == 4
+    assert notes(vehicle.handle(Moved("rsu:a"), 12.0))[0][1].stay is None
+
+
+def test_its_stay_is_the_rest_of_the_chord_at_its_present_speed():
+    assert stay(-120 + 90j, 10, 150) == pytest.approx(24)
+    assert stay(90 + 60j, 20j, 150) == pytest.approx(3)
+    assert stay(5j, 0j, 150) == np.inf

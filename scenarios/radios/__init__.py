@@ -1,0 +1,1 @@
+"""Radios: how far an RSU is heard, and how fast."""
