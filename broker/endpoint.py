@@ -22,6 +22,9 @@ class Endpoint:
     tls: ssl.SSLContext | None = None
     versions: tuple[str, ...] = VERSIONS
     """MQTT versions to try. Connections use the first."""
+    secret: bytes = field(default=b"", repr=False)
+    """Goes into client identifiers. Whoever could guess one could throw that client off the broker."""
+    keepalive: int = 30
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"

@@ -36,7 +36,7 @@ def find_program(name: str) -> str:
     if found := shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), *HOMES])):
         return found
     raise BrokerError(
-        f"--live needs Mosquitto, and {name} was not found. Install it with `sudo apt install mosquitto`, "
+        f"This needs Mosquitto, and {name} was not found. Install it with `sudo apt install mosquitto`, "
         "`sudo dnf install mosquitto` or `brew install mosquitto`, or name a broker with --broker URL."
     )
 
@@ -55,22 +55,26 @@ def private_mosquitto() -> Iterator[Endpoint]:
 
 
 @contextmanager
-def mosquitto(configuration: str, port: int, passwords: dict[str, str]) -> Iterator[None]:
-    """Run a broker in a private folder, which has `passwords` as the file of that name."""
-    program, hasher = find_program("mosquitto"), find_program("mosquitto_passwd")
+def mosquitto(
+    configuration: str, port: int, passwords: dict[str, str] | None = None, home: Path | None = None
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a broker in `home`, or else in a private folder that has `passwords` as the file of that name."""
+    program = find_program("mosquitto")
     with tempfile.TemporaryDirectory(prefix="roadfed-") as name, tempfile.TemporaryFile("w+") as log:
         folder = Path(name)
-        # Hashed in the file, because a password on a command line shows in the process list.
-        (folder / "passwords").touch(0o600)
-        (folder / "passwords").write_text("".join(f"{user}:{word}\n" for user, word in passwords.items()))
-        subprocess.run([hasher, "-U", "passwords"], cwd=folder, check=True, capture_output=True)
+        if passwords:
+            # Hashed in the file, because a password on a command line shows in the process list.
+            (folder / "passwords").touch(0o600)
+            (folder / "passwords").write_text("".join(f"{user}:{word}\n" for user, word in passwords.items()))
+            hasher = find_program("mosquitto_passwd")
+            subprocess.run([hasher, "-U", "passwords"], cwd=folder, check=True, capture_output=True)
         # Started by root, Mosquitto would become another user, who cannot read this folder.
         own_user = "user root\n" if os.name == "posix" and os.geteuid() == 0 else ""
         (folder / "mosquitto.conf").write_text(own_user + configuration)
         keeper = [sys.executable, "-I", str(Path(__file__).with_name("keeper.py")), name]
         with subprocess.Popen(
-            [*keeper, program, "-c", "mosquitto.conf"],
-            cwd=folder,
+            [*keeper, program, "-c", str(folder / "mosquitto.conf")],
+            cwd=home or folder,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -79,7 +83,7 @@ def mosquitto(configuration: str, port: int, passwords: dict[str, str]) -> Itera
             if not _listens(port, process):
                 log.seek(0)
                 raise BrokerError(f"Mosquitto did not start: {log.read().strip() or 'it gave no reason'}")
-            yield
+            yield process
 
 
 def _listens(port: int, process: "subprocess.Popen[bytes]") -> bool:

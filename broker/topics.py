@@ -7,7 +7,7 @@ import re
 from typing import Literal
 from urllib.parse import quote, unquote
 
-Role = Literal["vehicle", "rsu"]
+Role = Literal["vehicle", "rsu", "machine"]
 
 CLOUD = "cloud"
 EVERYONE = "all"

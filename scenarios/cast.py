@@ -38,7 +38,7 @@ from scenarios.world import build_world, resolved
 from vehicle_obu.asker import Asker
 from vehicle_obu.jobs import training_seconds
 from vehicle_obu.node import Vehicle
-from vehicle_obu.settings import PROFILES
+from vehicle_obu.settings import profile_of
 
 LARGEST_CHUNK, SMALLEST_CHUNK = 256 * 1024, 4 * 1024
 QUESTIONS = 16
@@ -93,6 +93,7 @@ class Cast:
         )
         devices = scenario.fleet.deal(len(self.holders), stream(scenario.seed, "profiles"))
         self.profiles = dict(zip(learner.shards, devices, strict=True))
+        self._devices = {name: profile_of(name) for name in set(devices)}
         self.steering = steering_for(scenario, learner, self.initial_state)
         """As it is before round 1. The cloud gets a copy."""
 
@@ -180,7 +181,7 @@ class Cast:
         return Ledger.open(name_of(holder), privacy.terms, recall) if privacy else None
 
     def training_seconds(self, holder: str, samples: int, epochs: int, batch_size: int) -> float:
-        profile = PROFILES[self.profiles[holder]]
+        profile = self._devices[self.profiles[holder]]
         if self.scenario.privacy.mechanism == "laplace":
             batch_size = max(samples, 1)
         return training_seconds(profile, self.learner.trainer.anatomy.flops, samples, epochs, batch_size)

@@ -29,6 +29,10 @@ PROFILES = {
 }
 
 
+def profile_of(name: str) -> Profile:
+    return PROFILES[name]
+
+
 Name = Literal["jetson-nano", "jetson-orin", "raspberry-pi-4"]
 
 

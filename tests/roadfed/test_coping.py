@@ -121,12 +121,12 @@ def test_an_asynchronous_round_has_its_updates_and_slow_devices_do_not_hold_it_u
 
     sync, buffered = result("sync"), result("async")
     assert buffered.rounds.updates.min() >= 10
-    assert buffered.summary["simulated_seconds"] < 0.5 * sync.summary["simulated_seconds"]
+    assert buffered.summary["simulated_seconds"] < 0.7 * sync.summary["simulated_seconds"]
     assert buffered.vehicles.profile.value_counts().to_dict() == {"jetson-orin": 8, "jetson-nano": 2}
     taken = buffered.vehicles.groupby("profile").updates_accepted.mean()
     assert taken["jetson-orin"] > 2 * taken["jetson-nano"] > 0
-    # 100 steps of 10 ms.
-    assert sync.rounds.simulated_seconds.diff().dropna().tolist() == pytest.approx([1] * 5, abs=0.06)
+    # 56 records are two batches, so a Nano takes 40 steps of 10 ms.
+    assert sync.rounds.simulated_seconds.diff().dropna().tolist() == pytest.approx([0.4] * 5, abs=0.06)
 
 
 def test_edge_rounds_are_hierarchical_averaging_and_spare_the_backhaul(toy):

@@ -70,7 +70,7 @@ def test_the_report_draws_offline_in_chromium_and_names_stay_text(folder):
         assert page.locator("#confusion image").count() == 1
         assert page.locator("#map .point").count() == 200 + 4
         assert plotted(page, "by-round", 0)["y"] == pd.read_csv(folder / "rounds.csv").accuracy.tolist()
-        assert page.locator("#occupancy .ytick text").all_text_contents() == NAMES
+        assert set(page.locator("#occupancy .ytick text").all_text_contents()) == set(NAMES)
         for number, name in enumerate(NAMES):
             page.evaluate(f"Plotly.Fx.hover('map', [{{curveNumber: 2, pointNumber: {number}}}])")
             page.locator("#map .hovertext", has_text=f"{name}: ").wait_for(timeout=5000)

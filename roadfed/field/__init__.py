@@ -1,0 +1,1 @@
+"""The field: provisioning a testbed, running its machines, and running scenarios on them."""
