@@ -1,4 +1,4 @@
-"""The time that a frame takes: on an RSU's radio, on its backhaul, or not at all."""
+"""The time that a frame takes: on an RSU's radio, on its backhaul, on a measured link, or not at all."""
 
 import math
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from scenarios.radios.radio import RERATE
 from scenarios.world import World
 
 Key: TypeAlias = tuple[str, bool, bool]
-"""A channel's RSU, whether it is the backhaul, and whether it is an uplink of its own."""
+"""Whose a channel is (as a rule, an RSU's), whether it is the backhaul, and whether it is an uplink of its own."""
 
 
 class Schedule(Protocol):
@@ -41,6 +41,8 @@ class MediumState:
     bookings: dict[Key, int] = field(default_factory=dict)
     """Of each busy channel's next `Through`."""
     rerating: set[Key] = field(default_factory=set)
+    unspent: dict[Key, float] = field(default_factory=dict)
+    """Of a measured link's burst, the bytes that were left when the channel was last used."""
 
 
 class Medium:
@@ -66,8 +68,9 @@ class Medium:
             self._clock.after(self.latency(node, link), frame)
             return
         size = wire_bytes(topic, size) if radio.is_real else size
+        size -= self._spend_burst(key, upward, size)
         channel = state.channels.setdefault(key, Channel())
-        channel.add(self._clock.now, (node, upward), size, frame, partial(self._rate, key))
+        channel.add(self._clock.now, self._flow(node, link, upward), size, frame, partial(self._rate, key))
         self._rebook(key)
         if radio.rates and not key[1] and key not in state.rerating:
             state.rerating.add(key)
@@ -77,7 +80,7 @@ class Medium:
         """The link is gone, and with it the frames that wait for airtime."""
         for upward in (True, False):
             if (key := self._key(node, link, upward)) and key in self._state.channels:
-                self._state.channels[key].drop(self._clock.now, (node, upward))
+                self._state.channels[key].drop(self._clock.now, self._flow(node, link, upward))
                 self._rebook(key)
 
     def happen(self, item: Through | Rerate) -> None:
@@ -94,9 +97,32 @@ class Medium:
 
     def _key(self, node: str, link: str, upward: bool) -> Key | None:
         """A vehicle's link is named after its RSU. An RSU and the cloud each sit beside their own broker."""
-        if topics.role_of(node) == "vehicle":
-            return link, False, upward and self._world.radio.duplex
-        return (node, True, upward) if link == topics.BACKHAUL and node != topics.CLOUD else None
+        radio, is_vehicle = self._world.radio, topics.role_of(node) == "vehicle"
+        if not (is_vehicle or radio.carries_all):
+            return (node, True, upward) if link == topics.BACKHAUL and node != topics.CLOUD else None
+        owners = {"rsu": link if is_vehicle else node, "connection": f"{node} {link}", "link": ""}
+        return (
+            owners[radio.measured.capacity_per if radio.measured else "rsu"],
+            False,
+            upward and radio.duplex,
+        )
+
+    def _flow(self, node: str, link: str, upward: bool) -> Flow:
+        """A measured link may carry several connections of one node."""
+        return f"{node} {link}" if self._world.radio.measured else node, upward
+
+    def _spend_burst(self, key: Key, upward: bool, size: int) -> int:
+        """How many of a frame's bytes take no time, because a token bucket filled while the link was idle."""
+        state, radio = self._state, self._world.radio
+        if key[1] or not radio.measured:
+            return 0
+        burst = radio.measured.up_burst_bytes if upward else radio.measured.down_burst_bytes
+        tokens = state.unspent.get(key, burst)
+        if (channel := state.channels.get(key)) and not channel.heads:
+            tokens += (self._clock.now - channel.updated) * radio.steady_rate(upward)
+        spent = int(min(tokens, burst, size))
+        state.unspent[key] = min(tokens, burst) - spent
+        return spent
 
     def _latency(self, key: Key) -> Seconds:
         return self._world.backhaul.latency if key[1] else self._world.radio.latency
@@ -105,6 +131,8 @@ class Medium:
         world = self._world
         if key[1]:
             return world.backhaul.rate
+        if world.radio.measured:
+            return world.radio.steady_rate(flow[1])
         return world.rate(world.numbers[flow[0]], world.numbers[key[0]], flow[1], self._clock.now)
 
     def _rebook(self, key: Key) -> None:

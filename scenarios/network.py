@@ -111,8 +111,7 @@ class Network:
                 self._journal.bytes_up += frame.size * link.by_radio
                 self._deliver(broker.publish(publication))
                 if frame.send:
-                    puback = Frame(link, Sent(frame.send))
-                    self._clock.after(self._medium.latency(link.node, link.name), puback)
+                    self._acknowledge(Frame(link, Sent(frame.send)))
             case Delivery(publication=publication) as delivery:
                 self._journal.bytes_down += frame.size * link.by_radio
                 broker.acknowledge(delivery)
@@ -129,6 +128,14 @@ class Network:
                 self._feed(link.node, LinkUp(name))
             case sent:
                 self._feed(link.node, sent)
+
+    def _acknowledge(self, puback: Frame) -> None:
+        node, name = puback.link.node, puback.link.name
+        if self._world.radio.measured:
+            # It waits behind whatever the broker is already sending on that connection.
+            self._medium.carry(node, name, False, "", 0, puback)
+        else:
+            self._clock.after(self._medium.latency(node, name), puback)
 
     def _deliver(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:

@@ -18,14 +18,14 @@ from learning.text import read_text
 from rsu_edge.settings import EdgeSettings, RsuSettings
 from scenarios import catalogue
 from scenarios.settings import (
-    RECORDING_ONLY,
+    READ_BY,
     TRACE_ONLY,
     BackhaulSettings,
     MobilitySettings,
     OutageSettings,
     RadioSettings,
 )
-from vehicle_obu.settings import FleetSettings
+from vehicle_obu.settings import FleetSettings, is_profile_file, undotted
 
 # Overriding the first key sets aside the file's values of the others, which could only contradict it.
 DISPLACES = {
@@ -42,7 +42,7 @@ DISPLACES = {
 TABLES = ("mobility.columns", "rsus.columns", "radio.columns", "fleet.mix")
 LISTS = ("outages.rsus", "outages.backhaul")
 # What a file says of its own kind of radio does not hold for another.
-OF_THE_RADIO = ("range", "rate_mbps", "surroundings", "chunk_bytes", *RECORDING_ONLY)
+OF_THE_RADIO = ("range", "rate_mbps", "surroundings", "chunk_bytes", *READ_BY)
 SWITCHES = {"privacy.mechanism": "none", "edge.mode": "relay"}
 
 
@@ -81,6 +81,7 @@ class Scenario(Section):
             if given[key] is not None or key.startswith("rsus."):
                 for displaced in DISPLACES[key]:
                     values.pop(displaced, None)
+        _anchor_mix(given, values, path.parent)
         for table in TABLES:
             _gather(table, given, values)
         for key in LISTS:
@@ -142,6 +143,20 @@ def _inline(key: str, text: str, expected: str) -> Any:
         return tomlkit.parse(f"value = {text}").unwrap()["value"]
     except tomlkit.exceptions.TOMLKitError as error:
         raise InputError(f"{key} = {text} is not a TOML {expected}") from error
+
+
+def _anchor_mix(given: dict[str, Any], values: dict[str, Any], folder: Path) -> None:
+    """The file's entries and single overrides become one table, though their paths start in two folders."""
+
+    def anchored(name: str, start: Path) -> str:
+        if not is_profile_file(name, start):
+            return name.lower()
+        return str((start / os.path.expanduser(name)).resolve())  # noqa: PTH111 (pathlib raises on ~nobody)
+
+    if isinstance(mix := values.get("fleet.mix"), Mapping):
+        values["fleet.mix"] = {anchored(name, folder): share for name, share in undotted(mix).items()}
+    for key in [key for key in given if key.startswith("fleet.mix.")]:
+        given[f"fleet.mix.{anchored(key.removeprefix('fleet.mix.'), Path.cwd())}"] = given.pop(key)
 
 
 def _gather(table: str, given: dict[str, Any], values: Mapping[str, Any]) -> None:

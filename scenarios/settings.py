@@ -8,8 +8,13 @@ from broker.codec import MAX_CHUNK_BYTES
 from learning.section import FilePath, Section, columns_called, name_or_plugin
 
 TRACE_ONLY = ("path", "columns", "units", "dates", "silence", "network", "activity")
-RADIOS = ("802.11p", "c-v2x", "lte", "5g", "trace", "disc", "ideal")
-RECORDING_ONLY = ("path", "upload_path", "columns", "units", "dates")
+RADIOS = ("802.11p", "c-v2x", "lte", "5g", "trace", "measured", "disc", "ideal")
+READ_BY = {
+    "path": ("trace", "measured"),
+    "behind": ("measured",),
+    **dict.fromkeys(("upload_path", "columns", "units", "dates"), ("trace",)),
+}
+"""The settings that only some kinds of radio have."""
 Columns = Annotated[
     dict[str, str | int], columns_called("id", "time", "date", "x", "y", "latitude", "longitude")
 ]
@@ -85,7 +90,7 @@ class MobilitySettings(Section, title="mobility"):
 class RadioSettings(Section, title="radio"):
     kind: Annotated[str, name_or_plugin(*RADIOS)] = Field(
         default="802.11p",
-        description="`802.11p`, `c-v2x`, `lte`, `5g`, `trace`, `disc`, `ideal` or `file.py:name`.",
+        description="`802.11p`, `c-v2x`, `lte`, `5g`, `trace`, `measured`, `disc`, `ideal` or `file.py:name`.",
     )
     surroundings: Literal["urban", "highway"] | None = Field(
         default=None, description="`urban` or `highway`, for `802.11p` and `c-v2x`. Unset, by the mobility."
@@ -115,7 +120,14 @@ class RadioSettings(Section, title="radio"):
         description="How many dB stronger another RSU must be for a [handover](road.md#contacts).",
     )
     path: FilePath | None = Field(
-        default=None, description="The [measured throughput](traces.md#throughput) that `trace` replays."
+        default=None,
+        description="The [throughput](traces.md#throughput) that `trace` replays, "
+        "or the [profile](calibration.md) of a `measured` link.",
+    )
+    behind: Literal["vehicles", "all"] | None = Field(
+        default=None,
+        description="Who is [behind](calibration.md#who-is-behind-the-link) a `measured` link: "
+        "`vehicles` (unset) or `all` nodes.",
     )
     upload_path: FilePath | None = Field(default=None, description="A second recording, for the uplink.")
     columns: Annotated[dict[str, str | int], columns_called("time", "down", "up")] | None = Field(
@@ -136,11 +148,12 @@ class RadioSettings(Section, title="radio"):
 
     @model_validator(mode="after")
     def _settings_go_with_kind(self) -> "RadioSettings":
-        if self.kind == "trace" and self.path is None:
-            raise ValueError('radio.kind = "trace" needs radio.path.')
-        for name in RECORDING_ONLY:
-            if self.kind != "trace" and getattr(self, name) is not None:
-                raise ValueError(f'radio.{name} is only read with radio.kind = "trace", not "{self.kind}".')
+        if self.kind in READ_BY["path"] and self.path is None:
+            raise ValueError(f'radio.kind = "{self.kind}" needs radio.path.')
+        for name, kinds in READ_BY.items():
+            if self.kind not in kinds and getattr(self, name) is not None:
+                readers = " or ".join(f'"{kind}"' for kind in kinds)
+                raise ValueError(f'radio.{name} is only read with radio.kind = {readers}, not "{self.kind}".')
         if self.surroundings and self.kind not in ("802.11p", "c-v2x"):
             raise ValueError(f'radio.surroundings is only read by "802.11p" and "c-v2x", not "{self.kind}".')
         return self

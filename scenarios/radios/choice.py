@@ -15,6 +15,7 @@ from scenarios.radios.technologies import TECHNOLOGIES
 from scenarios.schema import Scenario
 from scenarios.settings import RadioSettings
 from scenarios.throughput import read_throughput
+from vehicle_obu.calibrated import read_link
 
 DISC_RANGE, DISC_MBPS = 150.0, 6.0
 HYSTERESIS = 3.0
@@ -37,6 +38,8 @@ def _of_kind(scenario: Scenario, vehicles: int) -> Radio:
         return Radio(math.inf)
     if settings.kind == "disc":
         return Radio(DISC_RANGE, top_rate=DISC_MBPS * BYTES_PER_MEGABIT)
+    if settings.kind == "measured":
+        return _measured(scenario)
     if settings.kind == "trace":
         lte = TECHNOLOGIES["lte"]
         replay = _replay(settings, vehicles)
@@ -65,6 +68,23 @@ def _of_kind(scenario: Scenario, vehicles: int) -> Radio:
     if not rates:
         raise InputError(f"{settings.kind} gives no rate even next to an RSU.")
     return Radio(len(rates), ByDistance(tuple(rates)))
+
+
+def _measured(scenario: Scenario) -> Radio:
+    link, carries_all = read_link(Path(str(scenario.radio.path))), scenario.radio.behind == "all"
+    if carries_all and (given := scenario.backhaul.model_dump(exclude_none=True)):
+        raise InputError(
+            f'With radio.behind = "all" the measured link is the backhaul too. Unset backhaul.{min(given)}.'
+        )
+    return Radio(
+        math.inf,
+        latency=link.latency,
+        # TCP's handshake and MQTT's take a round trip each.
+        handover=4 * link.latency,
+        duplex=link.duplex == "full",
+        measured=link,
+        carries_all=carries_all,
+    )
 
 
 def _replay(settings: RadioSettings, vehicles: int) -> Replay:

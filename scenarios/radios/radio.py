@@ -8,6 +8,7 @@ import numpy as np
 
 from broker.contract import Seconds
 from scenarios.throughput import Throughput
+from vehicle_obu.calibrated import Link
 
 BYTES_PER_MEGABIT = 1e6 / 8
 RERATE: Seconds = 0.1
@@ -45,10 +46,14 @@ class Radio:
     """Uplink and downlink have an airtime each."""
     is_real: bool = False
     """It stands for equipment and not for a closed form, so MQTT's and TCP's own bytes take airtime."""
+    measured: Link | None = None
+    """It has one rate each way, wherever a node is, and says who shares them."""
+    carries_all: bool = False
+    """The RSUs and the cloud are behind the measured link too, and the broker alone is beyond it."""
 
     @property
     def is_instant(self) -> bool:
-        return not self.rates and math.isinf(self.top_rate)
+        return not (self.rates or self.measured) and math.isinf(self.top_rate)
 
     @property
     def nearer(self) -> float:
@@ -57,7 +62,14 @@ class Radio:
 
     def rate(self, spot: Spot, upward: bool) -> float:
         """A lost packet is sent again, so loss costs airtime."""
-        return min(self.rates(spot, upward) if self.rates else math.inf, self.top_rate) * (1 - self.loss)
+        own = self.rates(spot, upward) if self.rates else math.inf
+        return min(own * (1 - self.loss), self.steady_rate(upward))
+
+    def steady_rate(self, upward: bool) -> float:
+        """The most that it carries anywhere."""
+        link = self.measured
+        mbps = math.inf if link is None else link.up_mbps if upward else link.down_mbps
+        return min(mbps * BYTES_PER_MEGABIT, self.top_rate) * (1 - self.loss)
 
 
 @dataclass(frozen=True)
