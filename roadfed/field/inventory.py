@@ -16,6 +16,7 @@ from learning.section import Section
 from learning.text import read_text
 from roadfed.field.machine import Machine, is_loopback
 
+INVENTORY = "testbed.toml"
 LONGEST_IDENTITY = 64  # Of a certificate's common name, by RFC 5280.
 MOST_VEHICLES = 10_000
 MACHINE_NAME = rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{LONGEST_IDENTITY - len('machine:') - 1}}}"
@@ -62,6 +63,10 @@ class Inventory:
 
 def read_inventory(path: Path) -> Inventory:
     return parse_inventory(read_text(path), path)
+
+
+def machine_names(testbed: Path) -> list[str]:
+    return list(read_inventory(testbed / INVENTORY).machines)
 
 
 def parse_inventory(text: str, source: Path) -> Inventory:

@@ -9,8 +9,9 @@ def write_private(root: Path, name: str, data: bytes, mode: int = 0o600) -> None
     """Whole or not at all. A file that already holds `data` is left in place."""
     path = root / name
     if not (path.is_file() and path.read_bytes() == data):
-        root.mkdir(0o700, parents=True, exist_ok=True)
-        path.parent.mkdir(0o700, exist_ok=True)
+        # Whoever can write to a folder can swap what is below it.
+        for folder in reversed([parent for parent in path.parents if not parent.exists()]):
+            folder.mkdir(0o700, exist_ok=True)
         # The draft lies in the root, because a running machine watches the folders below it.
         handle, draft = tempfile.mkstemp(prefix=".part-", dir=root)
         try:

@@ -7,6 +7,7 @@ operator/         the bundle with which `roadfed run` is the cloud
 """
 
 import os
+import shlex
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -23,12 +24,14 @@ from roadfed.field import programs
 from roadfed.field.access import ACL
 from roadfed.field.authority import Authority, Holder
 from roadfed.field.bundle import AUTHORITY, BROKER, KEYS, MANIFEST, Limits, Manifest, key_file
-from roadfed.field.inventory import Inventory, parse_inventory, shown
+from roadfed.field.inventory import INVENTORY, Inventory, parse_inventory, read_inventory, shown
 from roadfed.field.private import write_private
 
-INVENTORY, AUTHORITY_FOLDER, BUNDLES, OPERATOR = "testbed.toml", "authority", "bundles", "operator"
+AUTHORITY_FOLDER, BUNDLES, OPERATOR = "authority", "bundles", "operator"
 PROVISIONED = (MANIFEST, AUTHORITY, programs.LAUNCHER, programs.unit_file("*"), f"{KEYS}/*", f"{BROKER}/*")
 """Patterns for all that provisioning writes in a bundle, and so may remove."""
+APPLIED = f"{AUTHORITY_FOLDER}/provisioned.toml"
+"""The inventory from which the bundles were last written."""
 
 
 def provision(inventory: Path, out: Path) -> list[str]:
@@ -85,9 +88,19 @@ def write_testbed(testbed: Path, inventory: Inventory, text: str, readmitted: st
         for file, data in files.items():
             write_private(folder, file, data, 0o700 if file == programs.LAUNCHER else 0o600)
         _prune(folder, keep=files)
+    write_private(testbed, APPLIED, text.encode())
 
 
-def manifest_of(inventory: Inventory, name: str | None, start: datetime, end: datetime) -> Manifest:
+def as_provisioned(testbed: Path) -> Inventory:
+    """The stored inventory, provided that the bundles follow it. A deleted machine is not yet shut out."""
+    inventory = read_inventory(testbed / INVENTORY)
+    if not (testbed / APPLIED).is_file() or read_inventory(testbed / APPLIED) != inventory:
+        command = shlex.join(["roadfed", "provision", str(testbed / INVENTORY), "--out", str(testbed)])
+        raise InputError(f"{testbed / INVENTORY} has changed since it was provisioned. First run: {command}")
+    return inventory
+
+
+def _manifest(inventory: Inventory, name: str | None, start: datetime, end: datetime) -> Manifest:
     """A machine's, or without a name the operator's."""
     machine = inventory.machines[name] if name else None
     homes = {rsu: home for home in inventory.machines.values() for rsu in home.rsus}
@@ -123,7 +136,7 @@ def _contents(
     files = {AUTHORITY: authority.own.certificate_pem()} | {file: own.pem() for file, own in held.items()}
     chain = [credential.certificate for credential in (authority.own, *held.values())]
     start, end = max(c.not_valid_before_utc for c in chain), min(c.not_valid_after_utc for c in chain)
-    manifest = manifest_of(inventory, name, start, end)
+    manifest = _manifest(inventory, name, start, end)
     if manifest.broker:
         files[programs.BROKER_ACL] = ACL.encode()
         files[programs.BROKER_CONFIGURATION] = programs.broker_configuration(manifest.broker).encode()
