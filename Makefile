@@ -28,7 +28,7 @@ $(BIN)/python:
 	$(INSTALL) '.[dev]'
 	touch $@ .venv/.demo
 
-# The tests need Mosquitto. Chromium is for one test of the report, which skips without it.
+# The tests need Mosquitto. Those that need Chromium, SUMO, gpsd or sshd skip without them.
 system-packages:
 	@PATH="$$PATH:/usr/sbin:/usr/local/sbin:/opt/homebrew/sbin"; \
 	if command -v mosquitto >/dev/null; then :; \

@@ -7,13 +7,13 @@ from typing import Any
 import msgpack
 from pydantic import TypeAdapter, ValidationError
 
+from broker.chunks import LARGEST
 from broker.errors import ProtocolError
 from broker.messages import Chunk, Gone, Message, tagged
 from broker.parcel import Piece, bytes_beyond_empty
 
 VERSION = 1
-MAX_CHUNK_BYTES = 2**20
-"""Mosquitto 2.1 disconnects the sender of a packet over 2,000,000 bytes."""
+MAX_CHUNK_BYTES = LARGEST
 MAX_MESSAGE_BYTES = 2_000_000
 
 _MESSAGES: TypeAdapter[Message] = TypeAdapter(tagged(Message))

@@ -15,6 +15,7 @@ A note can arrive more than once; nodes act on each only if it is news.
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from broker.chunks import Chunks
 from broker.contract import (
     Action,
     CancelTimer,
@@ -32,7 +33,6 @@ from broker.contract import (
 from broker.messages import Chunk, Done, Invitation, Note, Offer, Open, Want
 from broker.parcel import Parcel, Piece, join
 from broker.records import Outcome, TransferEnded
-from broker.topics import BACKHAUL
 
 WINDOW = 4
 FIRST_RETRY: Seconds = 2.0
@@ -71,11 +71,12 @@ class Outgoing:
     serial: int
     note: Note
     parcel: Parcel | None
-    chunk_bytes: int
     attempt: int = 0
     offset: int = 0
     window_end: int = 0
     """Above zero while chunks are going out."""
+    asked: tuple[int, Seconds] | None = None
+    """Where the last window began, and when."""
     retry: Seconds = FIRST_RETRY
 
     @property
@@ -97,10 +98,9 @@ class Incoming:
 
 @dataclass
 class Courier:
-    chunk_bytes: int
+    chunks: Chunks
     roaming: bool = False
     """Any sender may continue a transfer that another began, as RSUs do for a vehicle."""
-    backhaul_chunk_bytes: int | None = None
     serial: int = 0
     """A node that starts again must start above its last, or old answers would pass for new ones."""
     outgoing: dict[str, dict[str, Outgoing]] = field(default_factory=dict)
@@ -111,8 +111,7 @@ class Courier:
     def post(self, link: str, peer: str, note: Note, parcel: Parcel | None = None) -> None:
         """Deliver `note`, in place of any undelivered one of its kind to that peer."""
         self.serial += 1
-        chunk_bytes = (link == BACKHAUL and self.backhaul_chunk_bytes) or self.chunk_bytes
-        outgoing = Outgoing(link, peer, self.serial, note, parcel, chunk_bytes)
+        outgoing = Outgoing(link, peer, self.serial, note, parcel)
         self.outgoing.setdefault(peer, {})[type(note).__name__] = outgoing
         self._offer(outgoing)
 
@@ -151,7 +150,7 @@ class Courier:
     def discard(self, peer: str) -> None:
         self._end(self.incoming.pop(self._slot(peer), None), "cancelled")
 
-    def translate(self, event: Event) -> Happening | None:
+    def translate(self, event: Event, now: Seconds) -> Happening | None:
         """Do the courier's part of `event`, and return what is left for the node."""
         match event:
             case Received(link, sender, Offer() as offer):
@@ -167,15 +166,17 @@ class Courier:
                 if outgoing and outgoing.parcel and want.attempt == outgoing.attempt:
                     # Answers to offers made before this window are out of date from here on.
                     outgoing.attempt += 1
+                    self._time(outgoing, want.offset, now)
                     outgoing.offset = min(want.offset, outgoing.parcel.size)
                     outgoing.window_end = min(
-                        want.offset + WINDOW * outgoing.chunk_bytes, outgoing.parcel.size
+                        want.offset + WINDOW * self.chunks.on(outgoing.link), outgoing.parcel.size
                     )
                     outgoing.retry = FIRST_RETRY
                     self.actions.append(CancelTimer(outgoing.timer))
                     self._stream(outgoing)
             case Received(_, sender, Done(serial)):
                 if outgoing := self._find(sender, serial):
+                    self._time(outgoing, outgoing.offset, now)
                     del self.outgoing[sender][type(outgoing.note).__name__]
                     self.actions.append(CancelTimer(outgoing.timer))
                     return Confirmed(sender, outgoing.note)
@@ -201,6 +202,12 @@ class Courier:
                 return event
         return None
 
+    def _time(self, outgoing: Outgoing, reached: int, now: Seconds) -> None:
+        if outgoing.asked:
+            began, then = outgoing.asked
+            self.chunks = self.chunks.after(outgoing.link, reached - began, now - then)
+        outgoing.asked = reached, now
+
     def _slot(self, sender: str) -> str:
         return "" if self.roaming else sender
 
@@ -220,7 +227,7 @@ class Courier:
             piece = Piece(
                 outgoing.parcel,
                 outgoing.offset,
-                min(outgoing.chunk_bytes, outgoing.window_end - outgoing.offset),
+                min(self.chunks.on(outgoing.link), outgoing.window_end - outgoing.offset),
             )
             self.actions.append(
                 Send(outgoing.link, outgoing.peer, Chunk(outgoing.serial, outgoing.offset, piece), paced=True)

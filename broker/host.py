@@ -5,10 +5,9 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from broker import codec, topics
 from broker.contract import (
@@ -35,10 +34,27 @@ from broker.contract import (
 )
 from broker.endpoint import Endpoint
 from broker.errors import ProtocolError
+from broker.messages import Beacon, Gone
 from broker.mqtt import Connection, Will
 from broker.records import Entry
 
 log = logging.getLogger("roadfed.mqtt")
+
+
+class Shaper(Protocol):
+    """Makes links as slow as a world's."""
+
+    @property
+    def latency(self) -> Callable[[str, str], Seconds]: ...
+
+    @property
+    def drop(self) -> Callable[[str, str], None]: ...
+
+    def attaching(self, node: str) -> Seconds: ...
+
+    def carry(
+        self, node: str, link: str, upward: bool, topic: str, size: int, then: Callable[[], None]
+    ) -> None: ...
 
 
 @dataclass
@@ -46,27 +62,48 @@ class Services:
     """What the hosts of one process share."""
 
     run: str
-    endpoint: Endpoint
+    endpoint: Callable[[str, str], Endpoint]
+    """For a node and its link."""
     clock: Callable[[], Seconds]
-    submit: Callable[[Any], Future[Any]]
     record: Callable[[str, Seconds, Entry], None]
     persist: Callable[[str, bytes], None]
     fail: Callable[[BaseException], None]
+    warn: Callable[[str, str], None]
+    submit: Callable[[str, Any], "asyncio.Future[Any]"]
+    speed: float = 1.0
+    """How many of the clock's seconds pass in a real one."""
+    shaper: Shaper | None = None
     bytes_sent: Counter[str] = field(default_factory=Counter)
     """Payload bytes by role, as are `bytes_received`."""
     bytes_received: Counter[str] = field(default_factory=Counter)
-    connections: set[asyncio.Task[None]] = field(default_factory=set)
-    """Open or still closing. Whoever stops the hosts waits for these."""
+    connections: dict[tuple[str, str], tuple[Connection, asyncio.Task[None]]] = field(default_factory=dict)
+    """The last of each node and link, while it is open or still closing."""
+
+    def later(self, delay: Seconds, call: Callable[[], object]) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(delay / self.speed, call)
+
+    async def close(self, patience: float) -> None:
+        for connection, _ in self.connections.values():
+            connection.close()
+        if self.connections:
+            await asyncio.wait([task for _, task in self.connections.values()], timeout=patience)
 
 
 class Host:
     def __init__(self, address: str, node: Node, services: Services) -> None:
         self._address, self._node, self._services = address, node, services
+        self._wanted: dict[str, Connect] = {}
         self._links: dict[str, Connection] = {}
-        self._last_use: dict[str, asyncio.Task[None]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._up: set[str] = set()
+        self._severed: set[str] = set()
+        self.hears: set[str] = set()
+        """The links on which the tier above has a beacon."""
         self._stopped = False
+
+    @property
+    def links(self) -> list[str]:
+        return list(self._links)
 
     @property
     def wants_links(self) -> bool:
@@ -90,78 +127,147 @@ class Host:
         self._stopped = True
         for timer in self._timers.values():
             timer.cancel()
-        for connection in self._links.values():
-            connection.close()
+        for link in self.links:
+            self._let_go(link).close()
+
+    def cut(self, link: str, lapse: Seconds, until_mended: bool = False) -> None:
+        """The world breaks the link. The node knows at once, and its peer after `lapse`."""
+        if until_mended:
+            self._severed.add(link)
+        if link in self._links:
+            was_up = link in self._up
+            self._services.later(lapse, self._let_go(link).close)
+            if was_up:
+                self.feed(LinkDown(link))
+
+    def mend(self, link: str) -> None:
+        self._severed.discard(link)
+        self._perform(self._wanted[link])
 
     def _perform(self, action: Action) -> None:
         services = self._services
         match action:
-            case Send(link, to, message, paced) if link in self._up:
-                payload = codec.encode(message)
-                services.bytes_sent[topics.role_of(self._address)] += len(payload)
-                on_sent = partial(self.feed, Sent(action)) if paced else None
-                self._links[link].publish(self._topic(link, to), payload, to == topics.EVERYONE, on_sent)
+            case Send(link) if link in self._up:
+                self._send(action)
             case SetTimer(name, delay):
                 self._perform(CancelTimer(name))
-                self._timers[name] = asyncio.get_running_loop().call_later(delay, self._fire, name)
+                self._timers[name] = services.later(delay, partial(self._fire, name))
             case CancelTimer(name) if name in self._timers:
                 self._timers.pop(name).cancel()
-            case Connect():
-                self._connect(action)
+            case Connect(link):
+                self._wanted[link] = action
+                if link not in self._severed:
+                    self._connect(action)
             case Disconnect(link) if link in self._links:
-                self._up.discard(link)
-                self._links.pop(link).close()
+                self._let_go(link).close()
             case Subscribe(link, recipient, sender):
                 self._links[link].subscribe(topics.topic(services.run, link, recipient, sender))
             case RunJob(job):
-                asyncio.wrap_future(services.submit(job)).add_done_callback(partial(self._job_done, job))
+                services.submit(self._address, job).add_done_callback(partial(self._job_done, job))
             case Record(entry):
                 services.record(self._address, services.clock(), entry)
             case Persist(name, data):
                 services.persist(name, data)
 
+    def _send(self, send: Send) -> None:
+        services, link, connection = self._services, send.link, self._links[send.link]
+        topic, payload = self._topic(link, send.to), codec.encode(send.message)
+
+        def publish() -> None:
+            services.bytes_sent[topics.role_of(self._address)] += len(payload)
+            connection.publish(
+                topic, payload, send.to == topics.EVERYONE, acknowledged if send.paced else None
+            )
+
+        def acknowledged() -> None:
+            sent = partial(self._if_current, link, connection, partial(self.feed, Sent(send)))
+            latency = services.shaper.latency(self._address, link) if services.shaper else 0
+            services.later(latency, sent) if latency else sent()
+
+        self._carry(link, True, topic, payload, publish)
+
+    def _carry(self, link: str, upward: bool, topic: str, payload: bytes, then: Callable[[], None]) -> None:
+        if shaper := self._services.shaper:
+            arrive = partial(self._if_current, link, self._links[link], then)
+            shaper.carry(self._address, link, upward, topic, len(payload), arrive)
+        else:
+            then()
+
+    def _if_current(self, link: str, connection: Connection, call: Callable[[], None]) -> None:
+        if self._links.get(link) is connection:
+            call()
+
+    def _let_go(self, link: str) -> Connection:
+        self._forget(link)
+        return self._links.pop(link)
+
+    def _forget(self, link: str) -> None:
+        self._up.discard(link)
+        self.hears.discard(link)
+        if shaper := self._services.shaper:
+            shaper.drop(self._address, link)
+
     def _topic(self, link: str, to: str) -> str:
         return topics.topic(self._services.run, link, to, self._address)
 
     def _connect(self, connect: Connect) -> None:
-        link = connect.link
-        # MQTT 3.1.1 promises no more than 23 letters and digits.
-        identifier = hashlib.sha256(f"{self._services.run} {self._address} {link}".encode()).hexdigest()[:23]
+        services, link = self._services, connect.link
+        endpoint, key = services.endpoint(self._address, link), (self._address, link)
+
+        def while_current(call: Callable[..., None]) -> Callable[..., None]:
+            return lambda *more: self._if_current(link, connection, partial(call, link, *more))
+
         connection = self._links[link] = Connection(
-            self._services.endpoint,
-            identifier,
+            [endpoint],
+            # MQTT 3.1.1 promises no more than 23 letters and digits.
+            hashlib.sha256(f"{services.run} {self._address} {link}".encode() + endpoint.secret).hexdigest()[
+                :23
+            ],
             Will(self._topic(link, connect.tell), retain=connect.tell == topics.EVERYONE),
             connect.keep_session,
-            on_up=partial(self._link_changed, LinkUp(link)),
-            on_down=partial(self._link_changed, LinkDown(link)),
-            on_message=partial(self._receive, link),
+            on_up=while_current(self._link_up),
+            on_down=while_current(self._link_down),
+            on_message=while_current(self._receive),
+            on_trouble=partial(services.warn, self._address),
         )
-        previous = self._last_use.get(link)
+        previous = services.connections.get(key)
 
         async def run() -> None:
             try:
                 if previous:
-                    await previous  # Or its farewell could arrive after the new connection's greeting.
+                    previous[0].close()
+                    await previous[1]  # Or its farewell could arrive after the new connection's greeting.
+                if services.shaper and (delay := services.shaper.attaching(self._address)):
+                    await asyncio.sleep(delay / services.speed)
                 await connection.run()
             except Exception as error:
-                self._services.fail(error)
+                services.fail(error)
+            if services.connections[key][0] is connection:
+                del services.connections[key]
 
-        task = self._last_use[link] = asyncio.ensure_future(run())
-        self._services.connections.add(task)
-        task.add_done_callback(self._services.connections.discard)
+        services.connections[key] = connection, asyncio.ensure_future(run())
 
-    def _link_changed(self, event: LinkUp | LinkDown) -> None:
-        (self._up.add if isinstance(event, LinkUp) else self._up.discard)(event.link)
-        self.feed(event)
+    def _link_up(self, link: str) -> None:
+        self._up.add(link)
+        self.feed(LinkUp(link))
+
+    def _link_down(self, link: str) -> None:
+        self._forget(link)
+        self.feed(LinkDown(link))
 
     def _receive(self, link: str, topic: str, payload: bytes) -> None:
+        self._carry(link, False, topic, payload, partial(self._deliver, link, topic, payload))
+
+    def _deliver(self, link: str, topic: str, payload: bytes) -> None:
         self._services.bytes_received[topics.role_of(self._address)] += len(payload)
         try:
             message = codec.decode(payload)
         except ProtocolError as error:
             log.warning("%s refused a message on %r: %s", self._address, topic, error)
-        else:
-            self.feed(Received(link, topics.sender_of(topic), message))
+            return
+        if isinstance(message, Beacon | Gone):
+            (self.hears.add if isinstance(message, Beacon) else self.hears.discard)(link)
+        self.feed(Received(link, topics.sender_of(topic), message))
 
     def _fire(self, name: str) -> None:
         del self._timers[name]

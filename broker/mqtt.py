@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
+import itertools
 import logging
-import math
 import secrets
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,10 @@ import aiomqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
+from broker.diagnosis import HUNG_UP, diagnose
 from broker.endpoint import Endpoint
 from broker.errors import BrokerError
 
-KEEPALIVE = 30
 SESSION_EXPIRY = 300
 TIMEOUT = 10.0
 GOODBYE_TIMEOUT = 2.0
@@ -38,9 +39,75 @@ class Will:
     retain: bool
 
 
+class Client(aiomqtt.Client):
+    """aiomqtt takes a refused publish for a sent one, and does not notice a broker that hangs up early.
+
+    It also spends a task and several turns of the loop on each message, which the methods here spare.
+    """
+
+    on_refused: Callable[[str], None] | None = None
+    _deliver: Callable[[str, bytes], None] | None = None
+
+    @functools.cached_property
+    def _unacknowledged(self) -> dict[int, Callable[[], None]]:
+        return {}
+
+    def send(self, topic: str, payload: bytes, retain: bool, on_sent: Callable[[], None] | None) -> None:
+        number = self._client.publish(topic, payload, qos=1, retain=retain).mid
+        if on_sent:
+            self._unacknowledged[number] = on_sent
+
+    def deliver_to(self, call: Callable[[str, bytes], None]) -> None:
+        """First what a kept session has already brought."""
+        while not self._queue.empty():
+            message = self._queue.get_nowait()
+            call(message.topic.value, message.payload)
+        self._deliver = call
+
+    def listen_to(self, topic_filter: str) -> None:
+        """In order with what is sent, so that no answer can come before the subscription."""
+        self._client.subscribe(topic_filter, qos=1)
+
+    def _on_subscribe(self, client: Any, userdata: Any, mid: int, *more: Any, **named: Any) -> None:
+        if mid in self._pending_subscribes:
+            super()._on_subscribe(client, userdata, mid, *more, **named)
+
+    def _on_message(self, client: Any, userdata: Any, message: Any) -> None:
+        if self._deliver:
+            self._loop.call_soon(self._deliver, message.topic, message.payload)
+        else:
+            super()._on_message(client, userdata, message)
+
+    def _on_publish(self, client: Any, userdata: Any, mid: int, reason_code: Any, properties: Any) -> None:
+        if reason_code.is_failure and self.on_refused:
+            self.on_refused(str(reason_code))
+        if on_sent := self._unacknowledged.pop(mid, None):
+            self._loop.call_soon(on_sent)
+        super()._on_publish(client, userdata, mid, reason_code, properties)
+
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        """Most packets leave at the first try, and need no watch on the socket."""
+
+        def write() -> None:
+            if client.socket() is sock:
+                client.loop_write()
+                if client.socket() is sock and client.want_write():
+                    super(Client, self)._on_socket_register_write(client, userdata, sock)
+
+        if self._connected.done():
+            self._loop.call_soon(write)
+        else:  # On the thread that connects.
+            super()._on_socket_register_write(client, userdata, sock)
+
+    def _on_disconnect(self, *arguments: Any, **more: Any) -> None:
+        if not self._connected.done():
+            self._connected.set_exception(aiomqtt.MqttError(HUNG_UP))
+        super()._on_disconnect(*arguments, **more)
+
+
 def client_for(
     endpoint: Endpoint, identifier: str, will: Will | None = None, keep_session: bool = False
-) -> aiomqtt.Client:
+) -> Client:
     session: dict[str, Any] = {"protocol": aiomqtt.ProtocolVersion.V311, "clean_session": not keep_session}
     if endpoint.versions[0] == "5":
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -50,7 +117,7 @@ def client_for(
             "clean_start": not keep_session,
             "properties": properties,
         }
-    return aiomqtt.Client(
+    return Client(
         endpoint.host,
         endpoint.port,
         username=endpoint.username,
@@ -58,7 +125,7 @@ def client_for(
         tls_context=endpoint.tls,
         identifier=identifier,
         will=aiomqtt.Will(will.topic, b"", qos=1, retain=will.retain) if will else None,
-        keepalive=KEEPALIVE,
+        keepalive=endpoint.keepalive,
         timeout=TIMEOUT,
         logger=_library_log,
         # Without this, each small request and reply waits 40 ms for a delayed ACK.
@@ -88,61 +155,58 @@ async def probe(endpoint: Endpoint, topic: str) -> Endpoint:
             ) from None
         except aiomqtt.MqttError as error:
             problems.append(str(error))
-    raise BrokerError(f"Cannot use the broker at {endpoint}: {problems[-1]}. {_advice(problems[-1])}")
-
-
-def _advice(problem: str) -> str:
-    if "CERTIFICATE" in problem.upper():
-        return "Name the broker's CA with ?ca=FILE, and use the host name that its certificate has."
-    if "authorized" in problem or "password" in problem:
-        return "Give mqtt://user@host, with the password in ROADFED_BROKER_PASSWORD."
-    return (
-        "Check the host and port, and whether it wants TLS (mqtts://) or a client certificate (?cert=&key=)."
-    )
+    raise BrokerError(diagnose(endpoint, problems[-1]))
 
 
 class Connection:
-    """Reconnects for as long as it is open. Calls made while it is down are dropped."""
+    """Reconnects while it is open, to each endpoint in turn. Calls made while it is down are dropped."""
 
     def __init__(
         self,
-        endpoint: Endpoint,
+        endpoints: Sequence[Endpoint],
         identifier: str,
-        will: Will,
+        will: Will | None,
         keep_session: bool,
         on_up: Callable[[], None],
         on_down: Callable[[], None],
         on_message: Callable[[str, bytes], None],
+        on_trouble: Callable[[str], None],
     ) -> None:
-        self._endpoint, self._identifier, self._will, self._keep_session = (
-            endpoint,
-            identifier,
-            will,
-            keep_session,
-        )
+        self._endpoints, self._identifier, self._will = endpoints, identifier, will
+        self._keep_session, self._on_trouble = keep_session, on_trouble
         self._on_up, self._on_down, self._on_message = on_up, on_down, on_message
-        self._client: aiomqtt.Client | None = None
-        self._calls: set[asyncio.Task[None]] = set()
+        self._client: Client | None = None
         self._closing = asyncio.Event()
 
     async def run(self) -> None:
         """Returns after `close`. It is never cancelled: aiomqtt leaks the socket of a cancelled connect."""
-        retry = FIRST_RETRY
-        while not self._closing.is_set():
+        retry, problems = FIRST_RETRY, dict[str, str]()
+        for endpoint in itertools.takewhile(
+            lambda _: not self._closing.is_set(), itertools.cycle(self._endpoints)
+        ):
+            got_in, client = False, client_for(endpoint, self._identifier, self._will, self._keep_session)
+            client.on_refused = functools.partial(self._refused, endpoint)
             try:
-                async with client_for(
-                    self._endpoint, self._identifier, self._will, self._keep_session
-                ) as client:
-                    retry = FIRST_RETRY
+                async with client:
+                    got_in, retry, problems = True, FIRST_RETRY, {}
                     await self._serve(client)
                 if self._keep_session:
-                    async with client_for(self._endpoint, self._identifier):
+                    async with client_for(endpoint, self._identifier):
                         pass  # Connecting afresh is the only way to end a session in MQTT 3.1.1.
             except aiomqtt.MqttError as error:
                 log.debug("%s: %s", self._identifier, error)
+                if not (got_in or self._closing.is_set() or problems.get(str(endpoint)) == str(error)):
+                    problems[str(endpoint)] = str(error)
+                    self._on_trouble(await asyncio.to_thread(diagnose, endpoint, str(error)))
                 with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._closing.wait(), retry)
+                    await asyncio.wait_for(self._closing.wait(), retry / len(self._endpoints))
                 retry = min(2 * retry, LONGEST_RETRY)
+
+    def _refused(self, endpoint: Endpoint, reason: str) -> None:
+        self._on_trouble(
+            f"The broker at {endpoint} refused a message ({reason}). "
+            "Its ACL must let this identity write its own topics under roadfed/."
+        )
 
     def close(self) -> None:
         self._client = None
@@ -150,28 +214,21 @@ class Connection:
 
     def subscribe(self, topic_filter: str) -> None:
         if self._client:
-            self._call(self._client.subscribe(topic_filter, qos=1, timeout=math.inf), None)
+            self._client.listen_to(topic_filter)
 
     def publish(
         self, topic: str, payload: bytes, retain: bool, on_sent: Callable[[], None] | None = None
     ) -> None:
         # No timeout: a chunk on a slow link takes what it takes, and the keepalive finds a dead one.
         if self._client:
-            self._call(self._client.publish(topic, payload, qos=1, retain=retain, timeout=math.inf), on_sent)
+            then = on_sent and functools.partial(self._while_up, self._client, on_sent)
+            self._client.send(topic, payload, retain, then)
 
-    def _call(self, call: Coroutine[Any, Any, Any], then: Callable[[], None] | None) -> None:
-        """Tasks start in the order they were made, so packets leave in order without waiting for replies."""
+    def _while_up(self, client: Client, call: Callable[..., None], *arguments: Any) -> None:
+        if self._client is client:
+            call(*arguments)
 
-        def finished(task: asyncio.Task[None]) -> None:
-            self._calls.discard(task)
-            if not task.cancelled() and task.exception() is None and then and self._client:
-                then()
-
-        task = asyncio.ensure_future(call)
-        self._calls.add(task)
-        task.add_done_callback(finished)
-
-    async def _serve(self, client: aiomqtt.Client) -> None:
+    async def _serve(self, client: Client) -> None:
         listening, closing = (
             asyncio.ensure_future(self._listen(client)),
             asyncio.ensure_future(self._closing.wait()),
@@ -180,6 +237,7 @@ class Connection:
             if not self._closing.is_set():
                 self._client = client
                 self._on_up()
+                client.deliver_to(functools.partial(self._while_up, client, self._on_message))
             await asyncio.wait((listening, closing), return_when=asyncio.FIRST_COMPLETED)
             if listening.done():
                 self._client = None
@@ -187,16 +245,14 @@ class Connection:
                     self._on_down()
                 listening.result()
             # A broker drops the will of a client that says goodbye, so it is published by hand.
-            await client.publish(
-                self._will.topic, b"", qos=1, retain=self._will.retain, timeout=GOODBYE_TIMEOUT
-            )
+            if will := self._will:
+                await client.publish(will.topic, b"", qos=1, retain=will.retain, timeout=GOODBYE_TIMEOUT)
         finally:
-            tasks = (listening, closing, *self._calls)
+            tasks = listening, closing
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _listen(self, client: aiomqtt.Client) -> None:
-        async for message in client.messages:
-            if self._client:
-                self._on_message(message.topic.value, message.payload)
+    async def _listen(self, client: Client) -> None:
+        """Messages bypass the queue, so this only raises when the connection is lost."""
+        await anext(client.messages)

@@ -16,7 +16,7 @@ class CourierNode(ABC):
     courier: Courier
 
     def handle(self, event: Event, now: Seconds) -> list[Action]:
-        if happening := self.courier.translate(event):
+        if happening := self.courier.translate(event, now):
             self.react(happening, now)
         actions, self.courier.actions = self.courier.actions, []
         return actions

@@ -111,11 +111,25 @@ class Answered:
 
 
 @dataclass(frozen=True)
+class Mustered:
+    """The cloud has heard of all who are expected, or has stopped waiting for them."""
+
+
+@dataclass(frozen=True)
+class Worked:
+    """A live driver has run a job for its node."""
+
+    job: str
+    seconds: float
+    cpu_seconds: float
+
+
+@dataclass(frozen=True)
 class RunEnded:
     ending: Ending
     detail: str = ""
 
 
-Entry: TypeAlias = (
-    UpdateSeen | TransferEnded | HandedOver | RoundEnded | Charged | Learnt | Answered | RunEnded
-)
+Witnessed: TypeAlias = UpdateSeen | TransferEnded | HandedOver | Charged | Learnt | Answered | Worked
+"""What vehicles and RSUs can have to tell."""
+Entry: TypeAlias = Witnessed | Mustered | RoundEnded | RunEnded

@@ -19,6 +19,8 @@ BACKHAUL = "backhaul"
 """The link between an RSU and the cloud, at both ends."""
 ROAD = "road"
 """An RSU's link to its vehicles. A vehicle names its link after the RSU."""
+CONTROL = "control"
+"""Between a testbed's machines and whoever starts its runs."""
 
 
 def address(role: Role, name: str) -> str:
@@ -39,7 +41,7 @@ def name_of(node: str) -> str:
 
 
 def topic(run: str, link: str, recipient: str, sender: str) -> str:
-    return f"roadfed/{run}/{BACKHAUL if link == BACKHAUL else ROAD}/{recipient}/{sender}"
+    return f"roadfed/{run}/{link if link in (BACKHAUL, CONTROL) else ROAD}/{recipient}/{sender}"
 
 
 def sender_of(topic: str) -> str:

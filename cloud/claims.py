@@ -58,7 +58,9 @@ def fates(
         yield replace(
             claims[vehicle].seen(vehicle, round, fate), weight=weight, detail=detail, trust=ruling.trust
         )
-    for rsu, (fate, detail) in sorted(of_rsus.items()):
+    unasked: Refusal = "surplus", "no update of its RSU's last edge round counted"
+    asked = {ruling.rsu for ruling in job.judgement.rulings.values() if ruling.weight}
+    for rsu, (fate, detail) in sorted((dict.fromkeys(manifests.keys() - asked, unasked) | of_rsus).items()):
         for vehicle, edge_round, weight in manifests[rsu].earlier:
             yield UpdateSeen(
                 round, vehicle, rsu, fate, weight * (fate == "accepted"), detail, edge_round=edge_round

@@ -126,6 +126,12 @@ class Conclude:
     test: bool
 
     def run(self, learner: Learner) -> Conclusion:
+        return self.score(learner, *self.aggregate(learner))
+
+    def score(self, learner: Learner, state: Parcel, refusals: dict[str, Refusal]) -> Conclusion:
+        return conclusion_of(learner, state, refusals, self.validate, self.test)
+
+    def aggregate(self, learner: Learner) -> tuple[Parcel, dict[str, Refusal]]:
         state, refusals, partials, shares = self.state, dict[str, Refusal](), [], []
         exact, rounded, moved = state.arrays(), learner.unpacked(self.sent), learner.packing.moved
         for rsu, parcel in sorted(self.parcels.items()):
@@ -144,7 +150,7 @@ class Conclude:
         if partials:
             goal = learner.defence.final(exact, partials, shares, self.judgement.step)
             state = Parcel.of(moved(exact, exact, goal, self.judgement.pace))
-        return conclusion_of(learner, state, refusals, self.validate, self.test)
+        return state, refusals
 
 
 def conclusion_of(

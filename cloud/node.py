@@ -39,7 +39,7 @@ from broker.messages import (
 )
 from broker.node import CourierNode
 from broker.parcel import Parcel
-from broker.records import ClosedBy, Ending, RoundEnded, RunEnded
+from broker.records import ClosedBy, Ending, Mustered, RoundEnded, RunEnded
 from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE
 from cloud.claims import Claims, fates
 from cloud.course import Course
@@ -61,6 +61,7 @@ Phase = Literal["muster", "idle", "open", "manifests", "judging", "partials", "c
 class Cloud(CourierNode):
     course: Course
     roster: frozenset[str]
+    rsus_at_start: int
     departures: tuple[Seconds, ...]
     """When each vehicle that starts in range leaves it, in order. Round 1 waits for those still there."""
     world_ends: Seconds
@@ -184,7 +185,7 @@ class Cloud(CourierNode):
         match self.phase:
             case "muster":
                 expected = len(self.departures) - bisect.bisect(self.departures, now)
-                return len(self.rsus) == len(self.roster) and self._in_reach() + len(self.spent) >= expected
+                return len(self.rsus) >= self.rsus_at_start and self._in_reach() + len(self.spent) >= expected
             case "idle":
                 return self._in_reach() > 0 or self._all_spent or self.course.missing > 0
             case "open":
@@ -198,6 +199,7 @@ class Cloud(CourierNode):
         match self.phase:
             case "muster":
                 self.phase = "idle"
+                self.record(Mustered())
             case "idle" if self._all_spent and not self.course.missing:
                 self._end("budget")
             case "idle":

@@ -20,6 +20,8 @@ class Algorithm(ABC):
 
     learning_rate = 0.05
     """Where the scenario sets none."""
+    sends_weights = False
+    """Whether the state, the updates and the partials are all weights, whose changes can be told."""
 
     def __init__(self, trainer: Trainer, settings: TrainingSettings) -> None:
         self.trainer, self.settings = trainer, settings

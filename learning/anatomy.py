@@ -74,4 +74,4 @@ def shares_parameters(model: nn.Module) -> bool:
 
 def weights_of(model: nn.Module) -> dict[str, Array]:
     """A copy of the model's parameters and buffers."""
-    return {name: tensor.numpy().copy() for name, tensor in model.state_dict().items()}
+    return {name: tensor.cpu().numpy().copy() for name, tensor in model.state_dict().items()}

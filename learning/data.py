@@ -3,6 +3,7 @@
 import math
 import zipfile
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ from learning.errors import InputError, nearest
 from learning.idx import PARTS, read_idx_folder
 from learning.records import DataSet, Records
 from learning.settings import DATA_SETS, DataSettings
-from learning.tabular.load import load_table
 
 SAMPLE = Path(__file__).parent / "sample" / "mnist.npz"
 MAX_CLASSES = 100_000
@@ -21,13 +21,16 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 def data_for(settings: DataSettings, seed: int, private: bool) -> DataSet:
     path = Path(settings.source)
-    if settings.source == "traffic-sample" or (path.is_file() and path.suffix.lower() in TABLE_SUFFIXES):
+    named = [key for key in ("target", "time", "group", "features") if getattr(settings, key)]
+    is_text = path.is_file() and (
+        path.suffix.lower() in TABLE_SUFFIXES or (named and not zipfile.is_zipfile(path))
+    )
+    if settings.source == "traffic-sample" or is_text:
+        from learning.tabular.load import load_table  # Its pandas would take 60 MB of a board's memory.
+
         return load_table(settings, seed, private)
-    if named := [key for key in ("target", "time", "group", "features") if getattr(settings, key)]:
-        if path.is_file() and not zipfile.is_zipfile(path):
-            return load_table(settings, seed, private)
-        if settings.source in DATA_SETS or path.exists():
-            raise InputError(f"data.{named[0]} names a column, but {settings.source} is not a CSV table.")
+    if named and (settings.source in DATA_SETS or path.exists()):
+        raise InputError(f"data.{named[0]} names a column, but {settings.source} is not a CSV table.")
     return load_data(settings.source)
 
 
@@ -54,6 +57,22 @@ def load_data(source: str) -> DataSet:
         Records(_inputs(source, x_test), y[len(x_train) :]),
         outputs=int(y.max()) + 1,
     )
+
+
+def read_own(path: Path, shape: tuple[int, ...], outputs: int) -> Records:
+    """A holder's own records, from an `.npz` or an IDX folder."""
+    if not path.exists():
+        raise InputError(f"{path}, the holder's own data, does not exist.")
+    arrays = read_idx_folder(path) if path.is_dir() else _read_npz(path, ("x_train", "y_train"))
+    x, y = arrays["x_train"], arrays["y_train"]
+    if x.ndim < 2 or not x.size or x.dtype.kind not in "buif" or y.shape not in ((len(x),), (len(x), 1)):
+        raise InputError(f"{path} must hold a row of numbers and one label for each record.")
+    # Each holder would number the names that it happens to have, and the numbers would not agree.
+    if y.dtype.kind not in "buif" or not np.isin(y, np.arange(outputs)).all():
+        raise InputError(f"{path}: labels must be the scenario's class numbers, 0 to {outputs - 1}.")
+    if (x := _inputs(str(path), x)).shape[1:] != shape:
+        raise InputError(f"{path} has records of shape {x.shape[1:]}, and the scenario's data of {shape}.")
+    return Records(x, y.ravel().astype(np.int64))
 
 
 def read_inputs(path: Path, shape: tuple[int, ...]) -> Array:
@@ -93,16 +112,16 @@ def _read(source: str) -> dict[str, Array]:
     return read_idx_folder(path) if path.is_dir() else _read_npz(path)
 
 
-def _read_npz(path: Path) -> dict[str, Array]:
+def _read_npz(path: Path, parts: Collection[str] = PARTS) -> dict[str, Array]:
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is neither a whole .npz file nor a folder of IDX files.")
     try:
         with np.load(path) as archive:
             keys = {key.lower(): key for key in archive.files}
-            arrays = {key: archive[keys[key]] for key in PARTS if key in keys}
+            arrays = {key: archive[keys[key]] for key in parts if key in keys}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} cannot be read: {error}.") from error
-    if missing := [key for key in PARTS if key not in arrays]:
+    if missing := [key for key in parts if key not in arrays]:
         raise InputError(
             f"{path} lacks {', '.join(missing)}. It holds {', '.join(keys.values()) or 'nothing'}."
         )

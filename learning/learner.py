@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import safetensors.numpy
+import torch
 
 from learning import plugins
 from learning.algorithm import Algorithm
@@ -62,24 +63,29 @@ class Learner:
         on_a_real_radio: bool = False,
         moving: bool = False,
         routes: Array | None = None,
+        dealt: tuple[Array, Sequence[Array]] | None = None,
     ) -> None:
         """`holders` have the data: vehicles, or in the edge service RSUs. `relays` are the other RSUs.
 
         `on_a_real_radio` and `moving` say how updates travel, and decide what the scenario leaves unset.
+        `dealt` has the validation rows and the shards, where `deal` is not to choose them.
         """
         training, self.data = settings.training, data
-        held_back, shards = deal(data, len(holders), settings.data, settings.seed, routes)
-        if settings.privacy.mechanism != "none":
+        held_back, shards = dealt or deal(data, len(holders), settings.data, settings.seed, routes)
+        if settings.privacy.mechanism != "none" and not dealt:
             # A record held twice would count twice, and an order by label would give the labels away.
             order = stream(settings.seed, "private order")
             shards = [order.permutation(np.unique(shard)) for shard in shards]
-        self.validation = data.train.subset(held_back)
+        self.held_back, self.validation = held_back, data.train.subset(held_back)
+        self.elsewhere: Mapping[str, int] = {}
+        """The record counts of holders that learn from data of their own, on another machine."""
         self._check_target(training)
         self.shards: Mapping[str, Array] = dict(zip(holders, shards, strict=True))
         """Rows of `data.train`, before any poisoning."""
         model = build_model(settings.model.name, data.input_shape, data.outputs, settings.seed)
         with plugins.blamed_on(settings.model.name, "training the model"):
             self.trainer = Trainer(model, data.train, self.shards, settings.seed, why_serial)
+        self.trainer.device = _device(training, is_live=not seeded)
         if not self.trainer.anatomy.takes_one_record and min(training.batch_size, max(map(len, shards))) == 1:
             raise InputError(
                 f"{settings.model.name} cannot train on one record at a time, and every batch has one."
@@ -134,7 +140,7 @@ class Learner:
         """The record count that a holder gives out. Where a record's presence is secret, it is a stand-in."""
         if self.privacy and not self.privacy.terms.noises_inputs:
             return round(self.privacy.setting.records * until)
-        return len(self.trainer.rows(holder, 0, until))
+        return self.elsewhere.get(holder) or len(self.trainer.rows(holder, 0, until))
 
     def believed(self, samples: int) -> int:
         """A claimed sample count, bounded by the largest shard."""
@@ -181,6 +187,16 @@ class Learner:
             raise InputError(f"training.{wrong} does not fit this data. Set training.{right}.")
         if getattr(training, right) and not len(self.validation):
             raise InputError(f"training.{right} is judged on validation records: raise data.validation.")
+
+
+def _device(training: TrainingSettings, is_live: bool) -> str:
+    """Virtual runs keep to the CPU unless asked, because there they give the same model every time."""
+    if training.device == "cuda" and not torch.cuda.is_available():
+        raise InputError(
+            'training.device is "cuda", and PyTorch finds no CUDA device here. Set it to "auto".'
+        )
+    wants = training.device == "cuda" or (training.device == "auto" and is_live)
+    return "cuda" if wants and torch.cuda.is_available() else "cpu"
 
 
 def _coping(settings: Settings, copes: bool, moving: bool) -> TrainingSettings:

@@ -76,9 +76,9 @@ class Packing:
 
 
 def averages_weights(algorithm: Algorithm) -> bool:
-    """Whether its updates and partials are models, whose changes can be told."""
-    layouts = (algorithm.initial_state(), algorithm.blank_update(), algorithm.blank_partial())
-    return isinstance(algorithm, FedAvg) and all(_layout(own) == _layout(layouts[0]) for own in layouts)
+    """A local step or a partial of the user's own may send anything in a model's shape, so it has to say."""
+    kind = type(algorithm)
+    return kind.sends_weights or (kind.local_steps, kind.partial) == (FedAvg.local_steps, FedAvg.partial)
 
 
 def build_packing(algorithm: Algorithm, training: TrainingSettings) -> Packing:
@@ -88,7 +88,8 @@ def build_packing(algorithm: Algorithm, training: TrainingSettings) -> Packing:
     if not averages_weights(algorithm):
         raise InputError(
             f"{'Asynchronous aggregation' if training.is_async else 'training.compression'} needs updates "
-            f"that are a model's weights, as those of fedavg are. Those of {training.algorithm} are not."
+            f"that are a model's weights, as those of fedavg are. Those of {training.algorithm} are not, "
+            "or it does not say so with sends_weights = True."
         )
     trained = {
         name
@@ -96,7 +97,3 @@ def build_packing(algorithm: Algorithm, training: TrainingSettings) -> Packing:
         if weight.requires_grad
     }
     return Packing(compression, frozenset(trained & algorithm.initial_state().keys()))
-
-
-def _layout(arrays: Arrays) -> dict[str, object]:
-    return {name: (array.dtype, array.shape) for name, array in arrays.items()}

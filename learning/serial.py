@@ -26,9 +26,11 @@ def outputs_of(model: nn.Module, x: torch.Tensor) -> torch.Tensor:
     return outputs
 
 
-def train_serial(model: nn.Module, records: Records, lesson: Lesson, gate: Gate | None = None) -> Arrays:
+def train_serial(
+    model: nn.Module, records: Records, lesson: Lesson, gate: Gate | None = None, device: str = "cpu"
+) -> Arrays:
     task = lesson.task
-    model = with_weights(model, task.state).train()
+    model = with_weights(model, task.state).to(device).train()
     parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
     values = {name: parameter.data for name, parameter in parameters.items()}
     velocities = {name: torch.zeros_like(value) for name, value in values.items() if task.momentum}
@@ -37,7 +39,7 @@ def train_serial(model: nn.Module, records: Records, lesson: Lesson, gate: Gate 
             if gate:
                 for name, parameter in parameters.items():
                     parameter.data = gate(name, values[name][None])[0]
-            x, y = records.batch(rows)
+            x, y = (part.to(device) for part in records.batch(rows))
             loss = losses(model(x), y).mean()
             gradients = torch.autograd.grad(loss, list(parameters.values()), allow_unused=True)
             for (name, value), gradient in zip(values.items(), gradients, strict=True):

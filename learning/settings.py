@@ -165,8 +165,9 @@ class TrainingSettings(Section, title="training"):
         default="auto",
         description="`auto` trains cohorts where the model allows; `serial`, a vehicle at a time.",
     )
-    device: Literal["auto", "cpu"] = Field(
-        default="auto", description="`auto` or `cpu`. Both train on the CPU."
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        default="auto",
+        description="`cpu`, `cuda`, or `auto`: CUDA for live nodes that have it, else the CPU.",
     )
 
     @model_validator(mode="after")

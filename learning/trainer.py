@@ -43,6 +43,8 @@ class Trainer:
         self.anatomy = examine(self.body, self.body_shape)
         self.moments: Mapping[str, Array] = {}
         """When each record of a shard arrives, above 0 and up to 1. By default, evenly in its order."""
+        self.device = "cpu"
+        """Where one vehicle at a time takes plain SGD steps. Gates and private steps stay on the CPU."""
         self.draws = ""
         """Set, it gives other batches and other noise from the same seed."""
         self.private_steps: Callable[[Task, Gate | None], Arrays] | None = None
@@ -182,10 +184,11 @@ class Trainer:
         return Lesson(task, epochs, torch_seed(rng))
 
     def _train_alone(self, records: Records, lesson: Lesson, gate: Gate | None = None) -> Arrays:
+        device = "cpu" if gate else self.device
         if not self.anatomy.draws_randomly:
-            return train_serial(self.body, records, lesson, gate)
+            return train_serial(self.body, records, lesson, gate, device)
         with torch_seeded(lesson.seed):
-            return train_serial(self.body, records, lesson, gate)
+            return train_serial(self.body, records, lesson, gate, device)
 
     def _trial(self) -> list[Lesson]:
         """Two short, unequal lessons, which bring out a model's faults before a run starts."""

@@ -3,8 +3,8 @@
 import asyncio
 import dataclasses
 import json
-import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ MOST_A_REQUEST = 256
 
 @dataclass(frozen=True)
 class Service:
-    """How to reach the RSUs of a live run. It stands in the run folder while the run lasts."""
+    """How to reach the RSUs of a live run. While that lasts, it is in its folder and its testbed's."""
 
     run: str
     rsus: list[str]
@@ -39,29 +39,39 @@ class Service:
     outputs: int
     private_broker: dict[str, object] | None
     """A user's own broker is never written down."""
+    folder: str
+    testbed: str | None
 
     @classmethod
-    def of_run(cls, cast: Cast, name: str, private: Endpoint | None) -> "Service":
+    def of_run(
+        cls, cast: Cast, name: str, folder: Path, private: Endpoint | None, testbed: Path | None
+    ) -> "Service":
         data = cast.learner.data
         return cls(
             name,
             cast.world.sites.names,
             list(data.input_shape),
             data.outputs,
-            vars(private) if private else None,
+            {key: vars(private)[key] for key in ("host", "port", "username", "password")}
+            if private
+            else None,
+            str(folder.resolve()),
+            str(testbed.resolve()) if testbed else None,
         )
 
     @contextmanager
-    def announced(self, folder: Path) -> Iterator[None]:
-        path, draft = folder / LIVE_FILE, folder / f".{LIVE_FILE}.part"
-        # Readable by its owner alone, because it holds the private broker's password.
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            json.dump(dataclasses.asdict(self), file)
-        draft.replace(path)
+    def announced(self) -> Iterator[None]:
+        paths = [Path(folder, LIVE_FILE) for folder in (self.folder, self.testbed) if folder]
+        for path in paths:
+            # Readable by its owner alone, because it holds the private broker's password.
+            with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".", delete=False) as draft:
+                json.dump(dataclasses.asdict(self), draft)
+            Path(draft.name).replace(path)
         try:
             yield
         finally:
-            path.unlink(missing_ok=True)
+            for path in paths:
+                path.unlink(missing_ok=True)
 
     @classmethod
     def of(cls, folder: Path) -> "Service":
@@ -77,13 +87,13 @@ class Service:
         """The model's outputs for `x`, and the seconds that each request took."""
         if rsu not in self.rsus:
             raise InputError(f"The run has no RSU {rsu}. {nearest(rsu, self.rsus)}")
-        if not (broker or self.private_broker):
+        if not (broker or self.private_broker or self.testbed):
             raise InputError("The run is on a broker of your own. Name it again with --broker URL.")
         size = max(min(MOST_A_REQUEST, codec.MAX_CHUNK_BYTES // max(x[0].nbytes, 4 * self.outputs)), 1)
         me, peer = topics.address("vehicle", f"asker-{secrets.token_hex(4)}"), topics.address("rsu", rsu)
         outputs, seconds = [], []
         try:
-            endpoint = parse_url(broker) if broker else Endpoint(**self.private_broker)  # type: ignore[arg-type]
+            endpoint = self._endpoint(me, peer, broker)
             async with client_for(endpoint, secrets.token_hex(8)) as client:
                 await client.subscribe(topics.topic(self.run, topics.ROAD, me, peer), qos=1)
                 for serial, at in enumerate(range(0, len(x), size)):
@@ -101,6 +111,13 @@ class Service:
         except (aiomqtt.MqttError, BrokerError, ProtocolError) as error:
             raise InputError(f"Cannot reach RSU {rsu}: {error}. Is the run still going?") from error
         return np.concatenate(outputs), seconds
+
+    def _endpoint(self, me: str, rsu: str, broker: str | None) -> Endpoint:
+        if self.testbed:
+            from roadfed.field.testbed import Testbed
+
+            return Testbed(Path(self.testbed)).endpoint(me, rsu)
+        return parse_url(broker) if broker else Endpoint(**self.private_broker)  # type: ignore[arg-type]
 
 
 async def _answer(client: aiomqtt.Client, serial: int) -> Answer:

@@ -70,7 +70,7 @@ def _of_an_update(cast: Cast, samples: int) -> dict[str, Any]:
     ]
     airtime = sum(size / rate for size, rate in zip(sizes, world.typical_rates, strict=True))
     # An offer and its answer each way, the last of each parcel, and a PUBACK for each chunk that goes up.
-    waiting = radio.latency * (6 + 2 * (cast.update_bytes // cast.chunk_bytes))
+    waiting = radio.latency * (6 + 2 * (cast.update_bytes // cast.chunks.road))
     in_reach = world.contacts.vehicle_seconds / world.tracks.duration
     taking_part = min(training.vehicles_per_round or in_reach, in_reach)
     per_rsu = max(math.ceil(round(taking_part / len(world.rsus), 6)), 1)

@@ -4,15 +4,14 @@ import json
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from learning.errors import InputError, nearest
+from roadfed.field import commands as field
+from roadfed.options import AsJson, Overrides, Source, load, require_new, write_new
 from scenarios import catalogue
-
-if TYPE_CHECKING:
-    from scenarios.schema import Scenario
 
 app = typer.Typer(
     help="Federated learning in vehicular networks, emulated over MQTT. Start with: roadfed run city",
@@ -22,12 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Source = Annotated[str, typer.Argument(metavar="SCENARIO", help="A TOML file or a built-in name.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting; repeat for more. KEY= unsets it."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+app.add_typer(field.app)
+app.add_typer(field.testbed, name="testbed")
 
 
 @app.command()
@@ -41,17 +36,25 @@ def run(
     broker: Annotated[
         str | None, typer.Option(metavar="URL", help="With --live: use this broker, not a private Mosquitto.")
     ] = None,
+    testbed: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Run on these machines. With --live, emulated nodes join them."),
+    ] = None,
+    speed: Annotated[float, typer.Option(help="Live: the world's seconds in a real one.")] = 1.0,
+    wait: Annotated[float, typer.Option(help="With --testbed: seconds to wait for silent machines.")] = 60.0,
     as_json: AsJson = False,
 ) -> None:
-    """Run a scenario, in virtual time or live."""
-    scenario = _load(source, overrides)
+    """Run a scenario: in virtual time, live, or on a testbed."""
+    scenario = load(source, overrides)
     from roadfed import display, running
     from roadfed.folder import RunFolder
 
     folder = RunFolder(out) if out else RunFolder(Path("runs") / Path(source).stem, numbered=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with display.progress(scenario.training.rounds, sys.stderr if as_json else sys.stdout) as on_round:
-        result, _ = running.attempt(scenario, folder, live, broker, on_round)
+        result, _ = running.attempt(
+            scenario, folder, running.Where(live, broker, testbed, speed, wait), on_round
+        )
     typer.echo(json.dumps(result.summary, indent=2) if as_json else display.closing_lines(result))
     if result.failed:
         typer.echo(result.summary["message"], err=True)
@@ -61,7 +64,7 @@ def run(
 @app.command()
 def check(source: Source, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Validate a scenario, and show its fleet, its coverage and whether an update fits a contact."""
-    scenario = _load(source, overrides)
+    scenario = load(source, overrides)
     from roadfed import checking
 
     figures = checking.check(scenario)
@@ -76,14 +79,14 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Train the budget agent against a simulated attacker."""
-    scenario, page = _load(source, overrides), out.with_name(f"{out.name}.html")
-    _require_new(out, page)
+    scenario, page = load(source, overrides), out.with_name(f"{out.name}.html")
+    require_new(out, page)
     from roadfed import display, report, tuning
 
     with display.counting("episode", scenario.tune.episodes) as advance:
         policy = tuning.tune(scenario, lambda _, reward: advance(f"reward {reward:.2f}"))
-    _write_new(out, policy.model_dump_json().encode())
-    _write_new(page, report.render_policy(policy).encode())
+    write_new(out, policy.model_dump_json().encode())
+    write_new(page, report.render_policy(policy).encode())
     tenth = len(policy.rewards) // 10
     first, last = (sum(part) / tenth for part in (policy.rewards[:tenth], policy.rewards[-tenth:]))
     figures = {"policy": str(out), "levels": policy.levels, "first_reward": first, "last_reward": last}
@@ -103,7 +106,7 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Attack the scenario's result by membership inference, and bound its epsilon from below."""
-    scenario = _load(source, overrides)
+    scenario = load(source, overrides)
     from roadfed import auditing, display
 
     with display.counting("run", shadows + 3) as advance:
@@ -144,7 +147,7 @@ def report(
     """Compare runs on one offline page: accuracy against epsilon, for each mechanism and for none."""
     from roadfed.report import render_comparison
 
-    _write_new(out, render_comparison(folders).encode())
+    write_new(out, render_comparison(folders).encode())
     typer.echo(f"Wrote {out}.")
 
 
@@ -164,47 +167,8 @@ def init(
     built_in, path = catalogue.built_in(), out or Path(f"{name}.toml")
     if name not in built_in:
         raise InputError(f"{name} is not a built-in scenario. {nearest(name, built_in)}")
-    _write_new(path, built_in[name].read_bytes())
+    write_new(path, built_in[name].read_bytes())
     typer.echo(f"Wrote {path}. Edit it, then: roadfed run {path}")
-
-
-def _require_new(*paths: Path) -> None:
-    """Before long work, so that none is lost to a file that cannot be written."""
-    for path in paths:
-        _write_new(path, b"")
-        path.unlink()
-
-
-def _write_new(path: Path, data: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as file:
-            file.write(data)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Name another file with --out.") from error
-
-
-def _load(source: str, overrides: list[str] | None) -> "Scenario":
-    from scenarios.schema import Scenario
-
-    values = {}
-    for override in overrides or ():
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise InputError(f"--set {override}: write it as KEY=VALUE, such as training.rounds=20.")
-        values[key.strip()] = _value(text.strip())
-    return Scenario.load(source, values)
-
-
-def _value(text: str) -> Any:
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        return text[1:-1]
-    for number in (int, float):
-        try:
-            return number(text)
-        except ValueError:
-            continue
-    return text or None
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from learning.settings import TrainingSettings
+from scenarios.cast import Cast
 from scenarios.journal import Journal
 
 ADVICE = {
@@ -21,8 +21,9 @@ DROWNED = (
 )
 
 
-def explain(journal: Journal, training: TrainingSettings) -> str:
+def explain(journal: Journal, cast: Cast) -> str:
     assert journal.ended
+    training, world = cast.scenario.training, cast.world
     done = f"{len(journal.rounds)} of {training.rounds} rounds"
     match journal.ended.ending:
         case "rounds":
@@ -37,6 +38,10 @@ def explain(journal: Journal, training: TrainingSettings) -> str:
                 f"Stopped after {done}: every holder has spent its privacy budget. "
                 "To spread it over more rounds, raise privacy.participations."
             )
+        case "world-ended" if (
+            last := world.next_failures(world.tracks.duration - 1e-3).max()
+        ) < journal.seconds:
+            return f"Stopped after {done}: from {last:g} s to the world's end, an outage cut off every RSU."
         case "world-ended":
             return (
                 f"Stopped after {done}: the world ended at {journal.seconds:.0f} s. "

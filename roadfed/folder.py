@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from learning.errors import InputError
+from roadfed.durable import write_durably
 from roadfed.result import EXTRA_TABLES, FORMAT_VERSION, TABLES, Result
 from scenarios.schema import Scenario
 
@@ -66,24 +67,6 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if version != FORMAT_VERSION:
         raise InputError(f"{folder} has format {version}. Upgrade roadfed.")
     return summary
-
-
-def write_durably(path: Path, data: bytes) -> None:
-    """Whole or not at all, and on the disk before it returns."""
-    path.parent.mkdir(exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    with draft.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    if os.name == "posix":
-        # Or a power cut could undo the renaming, and bring back an older ledger.
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 def _first_free(stem: Path) -> Path:

@@ -13,7 +13,7 @@ import safetensors
 from learning.errors import InputError
 from learning.privacy.ledger import FOLDER
 from learning.privacy.tranche import Tranche
-from roadfed.folder import write_durably
+from roadfed.durable import write_durably
 from scenarios.cast import Cast
 
 FINGERPRINT = "records.sha256"

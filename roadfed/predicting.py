@@ -38,7 +38,7 @@ def predict(
         raise InputError("--broker is for asking a live RSU. Name one with --rsu.")
     if rsu or (folder / LIVE_FILE).exists():
         service = Service.of(folder)
-        shape, count = tuple(service.input_shape), service.outputs
+        folder, shape, count = Path(service.folder), tuple(service.input_shape), service.outputs
     else:
         summary = read_summary(folder)
         shape, count = tuple(summary["input_shape"]), summary["outputs"]

@@ -62,13 +62,13 @@ def render_report(result: Result, cast: Cast) -> str:
     }
     title = f"{len(world.vehicles):,} vehicles and {len(world.rsus):,} RSUs, {summary['mode']} run"
     cards = _cards(result) | _road_cards(result)
-    return _page(title, summary["message"], cards, sections, "Settings", result.scenario.toml())
+    return page(title, summary["message"], cards, sections, "Settings", result.scenario.toml())
 
 
 def render_survey(result: Result, world: World) -> str:
     title = f"{len(world.vehicles):,} vehicles and {len(world.rsus):,} RSUs, the world alone"
     cards = {"vehicles came in range": f"{result.summary['vehicles_seen']:,}", **_road_cards(result)}
-    return _page(
+    return page(
         title, result.summary["message"], cards, _road(result, world), "Settings", result.scenario.toml()
     )
 
@@ -135,7 +135,7 @@ def render_policy(policy: Policy) -> str:
     }
     sections = {"Reward": ("", {"rewards": privacy_figures.rewards(policy.rewards)})}
     settings = "\n".join(f"{key} = {value}" for key, value in policy.tuned_for.items())
-    return _page(
+    return page(
         "A budget agent", "Exploration falls as the tuning goes on.", cards, sections, "Tuned for", settings
     )
 
@@ -159,10 +159,10 @@ def render_comparison(folders: Sequence[Path]) -> str:
     if not plots:
         raise InputError("None of these runs has an accuracy or an error to compare.")
     sections = {"What privacy costs": ("A point is the mean of the runs at that epsilon.", plots)}
-    return _page(f"{len(runs)} runs", "", {}, sections, "Runs", runs.to_string(index=False, na_rep=""))
+    return page(f"{len(runs)} runs", "", {}, sections, "Runs", runs.to_string(index=False, na_rep=""))
 
 
-def _page(
+def page(
     title: str, message: str, cards: dict[str, str], sections: Sections, label: str, details: str
 ) -> str:
     body, plots = "", dict[str, Figure]()

@@ -29,7 +29,7 @@ from scenarios.schema import Scenario
 
 FORMAT_VERSION = 1
 TABLES = ("rounds", "updates", "transfers", "contacts", "vehicles", "classes", "confusion")
-EXTRA_TABLES = ("outages", "relevance", "groups", "predictions")
+EXTRA_TABLES = ("outages", "jobs", "relevance", "groups", "predictions")
 """Written only where they have rows."""
 SUMMARY_KEYS = """
     format_version roadfed_version mode ending message rounds accuracy loss mae errors attack_success_rate
@@ -37,7 +37,7 @@ SUMMARY_KEYS = """
     noise holders_per_record public_accuracy better_than_chance alarms predictions simulated_seconds
     wall_seconds bytes_up bytes_down updates_accepted updates_lost updates_lost_by_fate vehicles_seen
     handovers coverage median_contact_seconds aggregation compression engine engine_note mean_cohort
-    input_shape outputs model_sha256
+    connect_seconds machines_missing input_shape outputs model_sha256
 """
 
 RIVALS = {
@@ -67,6 +67,7 @@ class Result:
     relevance: pd.DataFrame = field(default_factory=pd.DataFrame)
     groups: pd.DataFrame = field(default_factory=pd.DataFrame)
     predictions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    jobs: pd.DataFrame = field(default_factory=pd.DataFrame)
     model: nn.Module | None = None
     """With the weights of the last finished round, in evaluation mode. The world alone has none."""
 
@@ -112,9 +113,9 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
     lost = Counter(seen.fate for seen in fates if seen.fate != "accepted")
     assert journal.ended
     figures = {
-        "mode": "live" if cast.live else "virtual",
+        "mode": "testbed" if journal.machines is not None else "live" if cast.live else "virtual",
         "ending": journal.ended.ending,
-        "message": explain(journal, cast.scenario.training),
+        "message": explain(journal, cast),
         "rounds": len(journal.rounds),
         "accuracy": score.accuracy if score else None,
         "loss": _finite(score.loss if score else None),
@@ -130,6 +131,8 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "predictions": len(journal.answers) if cast.serves else None,
         "simulated_seconds": journal.seconds,
         "wall_seconds": time.time() - journal.began,
+        "connect_seconds": journal.mustered,
+        "machines_missing": journal.machines,
         "bytes_up": journal.bytes_up,
         "bytes_down": journal.bytes_down,
         "updates_accepted": len(fates) - lost.total(),
@@ -137,7 +140,7 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "updates_lost_by_fate": dict(lost.most_common()),
         "vehicles_seen": journal.vehicles_seen,
         "handovers": journal.handovers,
-        **road.figures(cast.world, journal.seconds),
+        **({} if cast.casting.self_locating else road.figures(cast.world, journal.seconds)),
         "aggregation": learner.training.aggregation,
         "compression": learner.training.compression,
         "engine": trainer.engine,
@@ -165,6 +168,7 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         budget.relevance(learner, journal),
         groups,
         service.predictions(cast, journal),
+        tables.jobs(journal),
         with_weights(trainer.model, weights).eval(),
     )
 

@@ -2,13 +2,18 @@
 
 import contextlib
 import logging
+import math
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from broker.records import RunEnded
 from learning.cores import single_threaded_torch
+from learning.errors import InputError
 from roadfed.folder import RECIPE_FILE, RunFolder
 from roadfed.ledgers import LedgerFolder
 from roadfed.report import render_report
@@ -20,7 +25,36 @@ from scenarios.schema import Scenario
 from scenarios.scribe import Scribe
 from scenarios.virtual import Simulation
 
+if TYPE_CHECKING:
+    from scenarios.live import Crew, LiveRun
+
 log = logging.getLogger("roadfed")
+
+
+@dataclass(frozen=True)
+class Where:
+    """Where a run's nodes are. As it stands, in virtual time."""
+
+    live: bool = False
+    broker: str | None = None
+    testbed: Path | None = None
+    speed: float = 1.0
+    wait: float = 60.0
+    only: Collection[str] | None = None
+    """The testbed's vehicles that take part, if not all do."""
+    own_data: bool = True
+
+    def __post_init__(self) -> None:
+        if self.broker and self.testbed:
+            raise InputError("A testbed has its own brokers. Leave out --broker.")
+        if not (0 < self.speed < math.inf and self.wait >= 0):
+            raise InputError("--speed must be above 0, and --wait cannot be below it.")
+        if self.speed != 1 and not self.is_real:
+            raise InputError("--speed is for --live and --testbed. Virtual time runs as fast as it can.")
+
+    @property
+    def is_real(self) -> bool:
+        return self.live or self.broker is not None or self.testbed is not None
 
 
 def run(
@@ -29,15 +63,22 @@ def run(
     *,
     live: bool = False,
     broker: str | None = None,
+    testbed: str | os.PathLike[str] | None = None,
+    speed: float = 1.0,
+    wait: float = 60.0,
     on_round: Callable[[Round], object] | None = None,
 ) -> Result:
     """Run `scenario` in virtual time, or with `live` over MQTT: on `broker`, or else on a private Mosquitto.
+
+    With `testbed`, it runs on that folder's machines, after waiting up to `wait` seconds for them. With
+    `live` as well, emulated nodes fill the scenario. The world runs at `speed` times real time.
 
     `out` names a new or empty run folder; without it nothing is written. Bad input raises `InputError`
     before any training. An exception during the run is raised again once the folder is complete.
     """
     folder = None if out is None else RunFolder(Path(out).expanduser())
-    result, error = attempt(scenario, folder, live, broker, on_round)
+    where = Where(live, broker, None if testbed is None else Path(testbed).expanduser(), speed, wait)
+    result, error = attempt(scenario, folder, where, on_round)
     if error:
         raise error
     is_short = result.model is not None and result.summary["ending"] not in ("rounds", "target")
@@ -47,16 +88,11 @@ def run(
 
 
 def attempt(
-    scenario: Scenario,
-    folder: RunFolder | None,
-    live: bool,
-    broker: str | None,
-    on_round: Callable[[Round], object] | None,
+    scenario: Scenario, folder: RunFolder | None, where: Where, on_round: Callable[[Round], object] | None
 ) -> tuple[Result, BaseException | None]:
-    """The result, and the exception that cut the run short if one did. A broker's URL implies `live`."""
-    live = live or broker is not None
+    """The result, and the exception that cut the run short if one did."""
     if scenario.training.algorithm == "none":
-        return survey(scenario, folder, live), None
+        return survey(scenario, folder, where.is_real), None
     failure: BaseException | None = None
     ledgers = LedgerFolder(Path(scenario.privacy.ledger)) if scenario.privacy.ledger else None
 
@@ -69,34 +105,40 @@ def attempt(
     scribe = Scribe(Journal(), on_round, store, ledgers.recall if ledgers else None)
     with single_threaded_torch():
         with contextlib.ExitStack() as stack:
-            if live:
-                from roadfed.asking import Service
-                from scenarios.live import LiveRun, working_broker
-
-                endpoint = stack.enter_context(working_broker(broker))
-            cast = Cast(scenario, live)
+            crew = _crew(where, stack) if where.is_real else None
+            cast = Cast(scenario, where.is_real, casting=crew.casting if crew else None)
+            live_run = _live_run(cast, scribe, crew, where) if crew else None
             if ledgers:
                 stack.enter_context(ledgers.held())
                 ledgers.check(cast)
-            if folder:
-                folder.claim(cast.resolved())
-            try:
+            started = False
+
+            def start() -> None:
+                nonlocal started
+                if folder:
+                    folder.claim(cast.resolved())
+                started = True
                 if recipe := cast.learner.data.recipe:
                     scribe.persist(RECIPE_FILE, recipe.encode())
-                if not live:
-                    Simulation(cast, scribe).run()
+                if live_run and folder and cast.serves:
+                    stack.enter_context(_announced(cast, live_run, folder, where))
+
+            try:
+                if live_run:
+                    live_run.run(start)
                 else:
-                    live_run = LiveRun(cast, scribe, endpoint)
-                    if folder and cast.serves:
-                        service = Service.of_run(cast, live_run.name, None if broker else endpoint)
-                        stack.enter_context(service.announced(folder.path))
-                    live_run.run()
-            except KeyboardInterrupt as error:
+                    start()
+                    Simulation(cast, scribe).run()
+            except (KeyboardInterrupt, Exception) as error:
+                if not started:
+                    raise
                 failure = error
-                scribe.journal.end(scribe.journal.seconds, RunEnded("interrupted"))
-            except Exception as error:
-                failure = error
-                scribe.journal.end(scribe.journal.seconds, RunEnded("failed", _describe(error)))
+                ended = (
+                    RunEnded("failed", _describe(error))
+                    if isinstance(error, Exception)
+                    else RunEnded("interrupted")
+                )
+                scribe.journal.end(scribe.journal.seconds, ended)
         result = conclude(cast, scribe.journal, folder.path if folder else None)
     if folder:
         files = scribe.journal.files
@@ -104,6 +146,33 @@ def attempt(
         own = {name: data for name, data in files.items() if not (ledgers and ledgers.keeps(name))}
         folder.complete(result, own, render_report(result, cast))
     return result, failure
+
+
+# A virtual run imports none of MQTT.
+def _crew(where: Where, stack: contextlib.ExitStack) -> "Crew":
+    from scenarios.live import Crew, working_broker
+
+    if not where.testbed:
+        return Crew(stack.enter_context(working_broker(where.broker)))
+    from roadfed.field.crew import TestbedCrew
+    from roadfed.field.testbed import Testbed
+
+    return TestbedCrew(Testbed(where.testbed), where.live, where.wait, where.only, where.own_data)
+
+
+def _live_run(cast: Cast, scribe: Scribe, crew: "Crew", where: Where) -> "LiveRun":
+    from scenarios.live import LiveRun
+
+    return LiveRun(cast, scribe, crew, where.speed)
+
+
+def _announced(
+    cast: Cast, live_run: "LiveRun", folder: RunFolder, where: Where
+) -> AbstractContextManager[None]:
+    from roadfed.asking import Service
+
+    private = None if where.broker or where.testbed else live_run.crew.central
+    return Service.of_run(cast, live_run.name, folder.path, private, where.testbed).announced()
 
 
 def _describe(error: Exception) -> str:

@@ -75,6 +75,14 @@ def transfers(journal: Journal) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=TRANSFER_COLUMNS)
 
 
+def jobs(journal: Journal) -> pd.DataFrame:
+    rows = [
+        (journal.round_at(end), name_of(node), w.job, w.seconds, w.cpu_seconds)
+        for node, end, w in journal.jobs
+    ]
+    return pd.DataFrame(rows, columns=["round", "node", "job", "seconds", "cpu_seconds"])
+
+
 def confusion(actual: Array, predicted: Array) -> pd.DataFrame:
     """A row for each pair of classes that occurs."""
     pairs, counts = np.unique(np.stack([actual, predicted]), axis=1, return_counts=True)
@@ -105,7 +113,7 @@ def vehicles(
     for name, shard in learner.shards.items():
         accuracy = np.nan
         # With privacy on, a holder's labels are not for the run folder.
-        if learner.data.train.has_classes and not learner.privacy:
+        if learner.data.train.has_classes and not learner.privacy and name not in learner.elsewhere:
             labels = learner.data.train.y[shard]
             accuracy = recall[labels[tested[labels]]].mean() if tested[labels].any() else np.nan
         rows.append((name, name in learner.adversary.vehicles, learner.samples(name), accuracy))

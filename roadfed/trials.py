@@ -30,5 +30,5 @@ def played(cast: Cast) -> Journal:
     journal = Journal()
     Simulation(cast, Scribe(journal)).run()
     if not any(done.updates for done in journal.rounds):
-        raise InputError(f"The scenario learns nothing. {explain(journal, cast.scenario.training)}")
+        raise InputError(f"The scenario learns nothing. {explain(journal, cast)}")
     return journal

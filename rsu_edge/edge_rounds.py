@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from broker.contract import CancelTimer, JobDone, RunJob, Seconds, SetTimer, TimerFired
 from broker.courier import Happening
-from broker.messages import Invitation, Manifest, Open, Plan, Status
+from broker.messages import Hello, Invitation, Manifest, Open, Plan, Status, Step
 from broker.parcel import Parcel
 from rsu_edge.jobs import Base, Blend, Blended
 from rsu_edge.node import Held, Rsu
@@ -18,6 +18,8 @@ class EdgeRoundsRsu(Rsu):
     edge_rounds: int
     crew: int | None = None
     """While it blends: how many places the next edge round has."""
+    furthest: Step = (0, 0)
+    """That any vehicle had got to before this RSU had a round."""
     is_timed: bool = False
     is_overdue: bool = False
     last: tuple[Base, dict[str, Held]] | None = None
@@ -38,9 +40,18 @@ class EdgeRoundsRsu(Rsu):
         return self.plan is not None and self.plan.edge_round < self.edge_rounds
 
     def _open(self, note: Open, state: Parcel, now: Seconds) -> None:
-        super()._open(replace(note, plan=replace(note.plan, edge_round=1)), state, now)
+        # After a restart, its vehicles would refuse the edge rounds that they have had.
+        had = self.furthest[1] if self.furthest[0] == note.plan.round else 0
+        super()._open(
+            replace(note, plan=replace(note.plan, edge_round=min(had + 1, self.edge_rounds))), state, now
+        )
         self.crew, self.last, self.earlier = None, None, []
         self._stop_timing()
+
+    def _welcome(self, vehicle: str, hello: Hello, now: Seconds) -> None:
+        if not self.round:
+            self.furthest = max(self.furthest, (hello.round, hello.edge_round))
+        super()._welcome(vehicle, hello, now)
 
     def _close(self) -> None:
         if self.last and not self.held:
@@ -96,7 +107,7 @@ class EdgeRoundsRsu(Rsu):
         )
 
     def _manifest(self, sound: dict[str, Held]) -> Manifest:
-        return replace(super()._manifest(sound), earlier=tuple(self.earlier) if sound else ())
+        return replace(super()._manifest(sound), earlier=tuple(self.earlier))
 
 
 def _next(plan: Plan) -> Plan:

@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from broker.contract import Seconds
-from broker.courier import Courier
-from broker.node import CourierNode
+from broker.chunks import FIRST, Chunks, fitting
 from broker.parcel import MAX_PARCEL_BYTES, Parcel, pack_arrays, packed_size
-from broker.topics import CLOUD, name_of
 from cloud.claims import Claims
 from cloud.course import Course
 from cloud.jobs import as_sent
@@ -23,37 +20,38 @@ from learning.errors import InputError
 from learning.fedavg import FedAvg
 from learning.learner import Learner
 from learning.partition import partition_of
-from learning.privacy.ledger import Ledger, Recall
 from learning.records import DataSet
 from learning.streams import stream
-from rsu_edge.admission import Admission
-from rsu_edge.edge_rounds import EdgeRoundsRsu
-from rsu_edge.node import Rsu
-from rsu_edge.service import ServingRsu
+from scenarios.casting import Casting
 from scenarios.mobility import routes
 from scenarios.schema import Scenario
 from scenarios.steering import steering_for
 from scenarios.traffic import Timetable
+from scenarios.troupe import Questions, Troupe
 from scenarios.world import build_world, resolved
-from vehicle_obu.asker import Asker
 from vehicle_obu.jobs import training_seconds
-from vehicle_obu.node import Vehicle
 from vehicle_obu.settings import profile_of
 
-LARGEST_CHUNK, SMALLEST_CHUNK = 256 * 1024, 4 * 1024
 QUESTIONS = 16
 """How many test records a vehicle of the edge service asks about, in turn."""
 
 
-class Cast:
+class Cast(Troupe):
     """Building one checks all of a scenario's input."""
 
-    def __init__(self, scenario: Scenario, live: bool = False, data: DataSet | None = None) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        live: bool = False,
+        data: DataSet | None = None,
+        casting: Casting | None = None,
+    ) -> None:
         """`data` saves reading the scenario's data again."""
         if scenario.training.algorithm == "none":
             raise InputError('This needs a model to train, and training.algorithm is "none".')
         data = data or data_for(scenario.data, scenario.seed, scenario.privacy.mechanism != "none")
-        self.scenario = scenario = _with_a_holder_for_each_group(scenario, data)
+        self.casting = casting = casting or Casting()
+        self.scenario = scenario = casting.sized(_with_a_holder_for_each_group(scenario, data))
         self.live, self.serves = live, scenario.edge.mode == "train"
         training = scenario.training
         if self.serves and (
@@ -63,34 +61,32 @@ class Cast:
                 "Asynchrony, edge rounds and compression are for vehicles' updates, "
                 "and in the edge service vehicles make none."
             )
-        self.world = world = build_world(scenario)
+        self.world = world = build_world(scenario, casting)
         self.holders = world.rsus if self.serves else world.vehicles
-        self.learner = learner = Learner(
+        self.absent = frozenset[str]()
+        """A testbed's nodes that round 1 is not to wait for."""
+        self.in_tranches = bool(scenario.privacy.policy or (self.serves and scenario.edge.history < 1))
+        learner = Learner(
             scenario,
             data,
             world.sites.names if self.serves else world.tracks.names,
             [] if self.serves else world.sites.names,
             self._why_serial(),
             seeded=not live,
-            in_tranches=bool(scenario.privacy.policy or (self.serves and scenario.edge.history < 1)),
+            in_tranches=self.in_tranches,
             on_a_real_radio=world.radio.is_real and not self.serves,
             moving=scenario.mobility.kind != "parked",
             routes=self._routes() if scenario.data.partition == "location" else None,
         )
         if self.serves and not isinstance(learner.algorithm, FedAvg):
             raise InputError('The edge service averages models: set training.algorithm = "fedavg".')
-        if self.serves and scenario.edge.drop and learner.privacy:
-            raise InputError("edge.drop tests the model on private records, without noise. Unset it.")
         with plugins.blamed_on(scenario.model.name, "packing the model"):
+            super().__init__(scenario, learner, self._chunks(), self._questions)
             self.initial_state = Parcel.of(learner.initial_state)
             self.first_sent = as_sent(learner, self.initial_state)
-            self.update_bytes = packed_size(learner.blank_upload)
             self.partial_bytes = packed_size(learner.blank_partial)
         if (size := max(self.initial_state.size, self.update_bytes, self.partial_bytes)) > MAX_PARCEL_BYTES:
             raise InputError(f"The model takes {size} bytes; the limit is {MAX_PARCEL_BYTES}.")
-        self.chunk_bytes = scenario.radio.chunk_bytes or _chunk_for(
-            min(world.typical_rates) / scenario.rsus.capacity
-        )
         devices = scenario.fleet.deal(len(self.holders), stream(scenario.seed, "profiles"))
         self.profiles = dict(zip(learner.shards, devices, strict=True))
         self._devices = {name: profile_of(name) for name in set(devices)}
@@ -100,6 +96,13 @@ class Cast:
     @cached_property
     def timetable(self) -> Timetable:
         return Timetable(self.world, glances=self.scenario.training.selection == "dwell" and not self.serves)
+
+    def _chunks(self) -> Chunks:
+        world, given = self.world, self.scenario.radio.chunk_bytes
+        if self.live and not given and (world.radio.is_instant or self.casting.vehicles):
+            return Chunks(FIRST, FIRST, adapt=True)
+        road = given or fitting(min(world.typical_rates) / self.scenario.rsus.capacity)
+        return Chunks(road, fitting(world.backhaul.rate))
 
     def _routes(self) -> Array:
         world = self.world
@@ -112,39 +115,22 @@ class Cast:
             return "each holder clips its own records' gradients"
         if self.serves or self.live:
             return f"each {'RSU' if self.serves else 'live vehicle'} trains for itself"
+        if self.scenario.training.device == "cuda":
+            return "cohorts train on the CPU alone"
         return 'training.engine is "serial"' if self.scenario.training.engine == "serial" else None
 
-    def infrastructure(self, recall: Recall) -> dict[str, CourierNode]:
-        """A new cloud and new RSUs, by address."""
-        return {CLOUD: self._cloud(), **{rsu: self.rsu(rsu, recall) for rsu in self.world.rsus}}
-
-    def rsu(self, address: str, recall: Recall, now: Seconds = 0.0) -> Rsu:
-        scenario, training = self.scenario, self.learner.training
-        admission = Admission(scenario.rsus.capacity, stream(scenario.seed, "invitations", address))
-        parts = self._courier(now), address, self.update_bytes, admission, training.deadline, training.grace
-        if self.serves:
-            first = scenario.edge.seconds_until(self.learner.first_moment(name_of(address)))
-            return ServingRsu(
-                *parts, edge=scenario.edge, ledger=self.ledger(address, recall), first_record=first
-            )
-        return (
-            EdgeRoundsRsu(*parts, edge_rounds=training.edge_rounds)
-            if training.edge_rounds > 1
-            else Rsu(*parts)
-        )
-
-    def _courier(self, now: Seconds = 0.0) -> Courier:
-        backhaul = _chunk_for(self.world.backhaul.rate)
-        return Courier(self.chunk_bytes, backhaul_chunk_bytes=backhaul, serial=int(now * 1e6))
-
-    def _cloud(self) -> Cloud:
+    def cloud(self) -> Cloud:
         scenario, world, contacts, learner = self.scenario, self.world, self.world.contacts, self.learner
         departures, at_start = np.zeros(len(world.vehicles)), contacts.start == 0
         np.maximum.at(departures, contacts.vehicle[at_start], contacts.end[at_start])
+        departures[[name in self.casting.self_locating for name in world.tracks.names]] = np.inf
+        departures[[vehicle in self.absent for vehicle in world.vehicles]] = 0
+        expected = (world.next_failures(0.0) > 0) & [rsu not in self.absent for rsu in world.rsus]
         parts: dict[str, Any] = {
-            "courier": self._courier(),
+            "courier": self.courier(),
             "course": Course(learner.training, len(self.holders)),
             "roster": frozenset(world.rsus),
+            "rsus_at_start": int(expected.sum()),
             "departures": () if self.serves else tuple(sorted(departures[departures > 0].tolist())),
             "world_ends": world.tracks.duration,
             "partial_bytes": self.partial_bytes,
@@ -158,27 +144,12 @@ class Cast:
         rules = scenario.edge.model_dump(include={"interval", "new_records", "drop", "serve_after"})
         return ServiceCloud(**parts, **rules) if self.serves else Cloud(**parts)
 
-    def vehicle(self, address: str, recall: Recall) -> CourierNode:
-        courier, learner = Courier(self.chunk_bytes, roaming=True), self.learner
-        if not self.serves:
-            return Vehicle(
-                courier,
-                address,
-                learner.samples(name_of(address)),
-                self.ledger(address, recall),
-                learner.training.grace,
-            )
-        rng, test = stream(self.scenario.seed, "questions", address), learner.data.test
-        questions = tuple(
+    def _questions(self, address: str) -> Questions:
+        rng, test = stream(self.scenario.seed, "questions", address), self.learner.data.test
+        return tuple(
             (row, pack_arrays({"x": test.batch(slice(row, row + 1))[0].numpy()}))
             for row in rng.integers(len(test), size=QUESTIONS).tolist()
         )
-        every = self.scenario.edge.request_every
-        return Asker(courier, address, questions, every, first=every * rng.random())
-
-    def ledger(self, holder: str, recall: Recall) -> Ledger | None:
-        privacy = self.learner.privacy
-        return Ledger.open(name_of(holder), privacy.terms, recall) if privacy else None
 
     def training_seconds(self, holder: str, samples: int, epochs: int, batch_size: int) -> float:
         profile = self._devices[self.profiles[holder]]
@@ -195,7 +166,7 @@ class Cast:
                 "partition": partition_of(learner.data, scenario.data),
             },
             "defence": {"kind": defence_kind(learner.algorithm, scenario.defence)},
-            "radio": {"chunk_bytes": self.chunk_bytes},
+            "radio": {} if self.chunks.adapt else {"chunk_bytes": self.chunks.road},
             "training": learner.training.model_dump(include={"compression", "aggregation"}),
         }
         # An agent's default rate follows its level.
@@ -204,14 +175,6 @@ class Cast:
         if privacy := learner.privacy:
             found["privacy"] = {"participations": privacy.terms.releases, "records": privacy.setting.records}
         return scenario.changed(**found)
-
-
-def _chunk_for(rate: float) -> int:
-    """A broken link loses the chunk in flight, so none should take more than a second."""
-    size = LARGEST_CHUNK
-    while size > max(rate, SMALLEST_CHUNK):
-        size //= 2
-    return size
 
 
 def _with_a_holder_for_each_group(scenario: Scenario, data: DataSet) -> Scenario:

@@ -5,7 +5,7 @@ it is over half the range away and another is enough nearer.
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,11 +47,13 @@ class Contacts:
     def until(self, time: float) -> "Contacts":
         if time >= self.end.max(initial=0):
             return self
-        vehicle, rsu, start, end, breaks = (
-            column[self.start < time]
-            for column in (self.vehicle, self.rsu, self.start, self.end, self.breaks)
+        early = self.only(self.start < time)
+        return replace(early, end=np.minimum(early.end, time), breaks=early.breaks & (early.end <= time))
+
+    def only(self, rows: Array) -> "Contacts":
+        return Contacts(
+            self.vehicle[rows], self.rsu[rows], self.start[rows], self.end[rows], self.breaks[rows]
         )
-        return Contacts(vehicle, rsu, start, np.minimum(end, time), breaks & (end <= time))
 
 
 def find_contacts(
@@ -126,7 +128,9 @@ def _leaving(
         lost = np.maximum(
             np.minimum(lost, cells.outages.next(rsu[pending], ahead.start - SEAM)[0]), ahead.start
         )
-        change = ahead.start + _better(own, other, ahead.velocity, nearer, cells.reach / 2)
+        change = ahead.start + _better(
+            own, other, ahead.velocity, nearer, cells.reach / 2 * (cells.reach < ENDLESS)
+        )
         end[pending], breaks[pending] = np.minimum(lost, change), lost <= change
         pending = pending[end[pending] >= ahead.end]
         breaks[pending] = True

@@ -11,10 +11,12 @@ from broker.records import (
     Entry,
     HandedOver,
     Learnt,
+    Mustered,
     RoundEnded,
     RunEnded,
     TransferEnded,
     UpdateSeen,
+    Worked,
 )
 from broker.topics import role_of
 
@@ -57,6 +59,10 @@ class Journal:
     """By holder, each level in its ledger, with the round of this run in which it was first seen."""
     lessons: dict[str, list[Learnt]] = field(default_factory=dict)
     answers: list[tuple[str, Seconds, Answered]] = field(default_factory=list)
+    jobs: list[tuple[str, Seconds, Worked]] = field(default_factory=list)
+    mustered: Seconds | None = None
+    machines: dict[str, str] | None = None
+    """On a testbed: those that took no part or not to the end, and why."""
     ended: RunEnded | None = None
     seconds: Seconds = 0.0
     bytes_up: int = 0
@@ -72,7 +78,7 @@ class Journal:
             case UpdateSeen():
                 key, tier = (entry.round, entry.edge_round, entry.vehicle), TIERS[role_of(node)]
                 # What a vehicle does after a round has ended no longer changes why its update missed it.
-                is_news = tier > 0 or self._is_open(entry)
+                is_news = tier > 0 or self.round_of(entry.round + entry.staleness) >= self.round_at(now)
                 if key not in self.updates or (is_news and tier >= self.updates[key][0]):
                     self.updates[key] = tier, entry
                 self.accepted += entry.fate == "accepted"
@@ -82,11 +88,18 @@ class Journal:
                 self.handovers += 1
             case Charged(levels):
                 known = self.charges.setdefault(node, [])
-                known += [(len(self.rounds) + 1, level) for level in levels[len(known) :]]
+                known += [(self.round_at(now), level) for level in levels[len(known) :]]
             case Learnt():
                 self.lessons.setdefault(node, []).append(entry)
             case Answered():
                 self.answers.append((node, now, entry))
+            case Worked():
+                self.jobs.append((node, now, entry))
+                self.trained, self.cohorts = (
+                    n + (entry.job == "train") for n in (self.trained, self.cohorts)
+                )
+            case Mustered():
+                self.mustered = now
             case RunEnded():
                 self.end(now, entry)
             case RoundEnded():
@@ -121,6 +134,10 @@ class Journal:
 
     def round_of(self, version: int) -> int:
         return bisect.bisect_left(self.rounds, version, key=lambda done: done.version) + 1
+
+    def round_at(self, time: Seconds) -> int:
+        """Another machine's records come late, so their own time says which round they fall in."""
+        return bisect.bisect_right(self.rounds, time, key=lambda done: done.simulated_seconds) + 1
 
     def _is_open(self, seen: UpdateSeen) -> bool:
         return self.round_of(seen.round + seen.staleness) > len(self.rounds)

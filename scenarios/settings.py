@@ -197,5 +197,5 @@ class OutageSettings(Section, title="outages"):
     length: float = Field(default=30.0, gt=0, le=1e9, description="The mean seconds of a random outage.")
 
     @property
-    def is_random(self) -> bool:
-        return bool(self.rsu_every or self.backhaul_every)
+    def are_any(self) -> bool:
+        return bool(self.rsus or self.backhaul or self.rsu_every or self.backhaul_every)

@@ -2,34 +2,18 @@
 
 import heapq
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from broker.contract import Moved, Seconds
+from scenarios.changes import Move, Switch
 from scenarios.world import World
 from vehicle_obu.outlook import stay
 
 GLANCE: Seconds = 5.0
 """A vehicle looks at its position and velocity no more often than this."""
-
-
-@dataclass(frozen=True)
-class Move:
-    vehicle: str
-    moved: Moved
-    breaks: bool = False
-    """The link that it had is lost."""
-    is_last: bool = False
-
-
-@dataclass(frozen=True)
-class Switch:
-    """An RSU, or only its backhaul, fails or comes back."""
-
-    rsu: str
-    is_backhaul: bool
-    works: bool
 
 
 class Timetable:
@@ -44,6 +28,11 @@ class Timetable:
             for time, rsu in zip(times.tolist(), outages.rsu.tolist(), strict=True)
             if time < world.tracks.duration
         )
+
+    def changes(self) -> Iterator[tuple[Seconds, Move | Switch]]:
+        traffic = Traffic()
+        while (due := traffic.next_time(self)) is not None:
+            yield due, traffic.advance(self)
 
 
 @dataclass

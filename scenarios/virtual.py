@@ -20,15 +20,16 @@ from broker.contract import (
     TimerFired,
 )
 from broker.node import CourierNode
-from broker.topics import BACKHAUL
+from broker.topics import BACKHAUL, CLOUD
 from scenarios import workshop
 from scenarios.cast import Cast
+from scenarios.changes import Move, Switch
 from scenarios.clock import Agenda, Clock
 from scenarios.journal import Journal
 from scenarios.medium import Rerate, Through
 from scenarios.network import Frame, Lapsed, Network, NetworkState
 from scenarios.scribe import Scribe
-from scenarios.traffic import Move, Switch, Traffic
+from scenarios.traffic import Traffic
 
 
 @dataclass
@@ -82,8 +83,9 @@ class Simulation:
         self.clock = Clock(self.state.agenda, self._happen)
         self.network = Network(self.state.network, cast.world, self.clock, scribe.journal, self._feed)
         if state is None:
-            for address, node in cast.infrastructure(scribe.recall).items():
-                self._admit(address, node)
+            self._admit(CLOUD, cast.cloud())
+            for rsu in cast.world.rsus:
+                self._admit(rsu, cast.rsu(rsu, scribe.recall))
             self._await_traffic()
 
     def run(self) -> None:

@@ -13,6 +13,7 @@ from learning.arrays import Array
 from learning.errors import InputError
 from learning.streams import stream
 from scenarios import mobility
+from scenarios.casting import Casting
 from scenarios.contacts import find_contacts
 from scenarios.outages import Outages, outages_of
 from scenarios.radios.choice import DISC_RANGE, build_radio
@@ -46,6 +47,17 @@ class World:
         self.numbers = {node: n for nodes in (self.vehicles, self.rsus) for n, node in enumerate(nodes)}
         self.contacts = find_contacts(tracks, sites.xy, radio.range, radio.nearer, outages)
 
+    def release(self, names: frozenset[str]) -> None:
+        """These vehicles are in the real world, so this one knows nothing of their contacts."""
+        self.contacts = self.contacts.only(
+            ~np.array([name in names for name in self.tracks.names])[self.contacts.vehicle]
+        )
+
+    def next_failures(self, now: Seconds) -> Array:
+        """When each RSU, or its backhaul, next fails. For one that is down, that has passed."""
+        rsus, time = np.arange(len(self.rsus)), np.full(len(self.rsus), now)
+        return np.minimum(self.outages.next(rsus, time)[0], self.backhaul.outages.next(rsus, time)[0])
+
     def motion(self, vehicle: int, rsu: int, now: Seconds) -> tuple[complex, complex, Seconds]:
         """Where a vehicle is as seen from an RSU, its velocity, and until when it keeps that."""
         tracks = self.tracks
@@ -64,7 +76,8 @@ class World:
     @cached_property
     def typical_rates(self) -> tuple[float, float]:
         """Down and up: the medians over the time that vehicles are attached, leaving out dead moments."""
-        contacts = self.contacts
+        if not len((contacts := self.contacts).start):
+            return self.radio.rate(Spot(0, 0, 1, 0, 0), False), self.radio.rate(Spot(0, 0, 1, 0, 0), True)
         total = np.cumsum(contacts.end - contacts.start)
         marks = (np.arange(RATE_SAMPLES) + np.random.default_rng(0).random(RATE_SAMPLES)) / RATE_SAMPLES
         at = np.searchsorted(total, marks * total[-1])
@@ -81,7 +94,8 @@ class World:
         return down, up
 
 
-def build_world(scenario: Scenario) -> World:
+def build_world(scenario: Scenario, casting: Casting | None = None) -> World:
+    casting = casting or Casting()
     settings, vehicles, rsus, outages = (
         scenario.mobility,
         scenario.fleet.vehicles,
@@ -91,12 +105,12 @@ def build_world(scenario: Scenario) -> World:
     count, is_parked = rsus.count or DEFAULT_COUNT, settings.kind == "parked"
     if is_parked:
         radio = build_radio(scenario, vehicles or mobility.DEFAULT_VEHICLES)
-        sites = read_sites(rsus) if rsus.positions else lattice(count, _reach(radio))
-        if not settings.duration and (outages.is_random or scenario.training.algorithm == "none"):
+        sites = casting.sites(read_sites(rsus) if rsus.positions else lattice(count, _reach(radio)))
+        if not settings.duration and (outages.are_any or scenario.training.algorithm == "none"):
             settings = settings.model_copy(update={"duration": DAY})
-        tracks = mobility.parked(settings, vehicles, sites.xy, _reach(radio))
+        tracks = casting.tracks(mobility.parked(settings, vehicles, sites.xy, _reach(radio)))
     else:
-        tracks = mobility.moving(settings, vehicles, scenario.seed)
+        tracks = casting.tracks(mobility.moving(settings, vehicles, scenario.seed))
         if not len(tracks.legs):
             raise InputError("No vehicle is ever on the road: none has two positions in a row.")
         radio = build_radio(scenario, len(tracks.names))
@@ -104,6 +118,7 @@ def build_world(scenario: Scenario) -> World:
             sites = read_sites(rsus, tracks, is_made_up=settings.kind in ("grid", "highway"))
         else:
             sites = for_coverage(count, _reach(radio), tracks, stream(scenario.seed, "sites"))
+        sites = casting.sites(sites)
     mbps, latency = (BACKHAUL_MBPS, BACKHAUL_LATENCY) if radio.is_real else (math.inf, 0.0)
     backhaul = Backhaul(
         (scenario.backhaul.rate_mbps or mbps) * BYTES_PER_MEGABIT,
@@ -112,7 +127,9 @@ def build_world(scenario: Scenario) -> World:
     )
     down = outages_of("rsus", outages, sites.names, tracks.duration, scenario.seed)
     world = World(tracks, sites, radio, backhaul, down)
-    if not len(world.contacts.start):
+    if casting.self_locating:
+        world.release(casting.self_locating)
+    elif not len(world.contacts.start):
         raise InputError(
             f"No vehicle ever comes within {radio.range:g} m of an RSU{' that works' * bool(len(down.rsu))}. "
             f"The vehicles drive in {_box(tracks.xy)} and the RSUs stand in {_box(sites.xy)}. "

@@ -9,7 +9,7 @@ FAR_OFF: Seconds = 60.0
 
 def stay(offset: complex, velocity: complex, reach: float) -> Seconds:
     """If it keeps its speed and heading, at `offset` from the RSU."""
-    if not velocity:
+    if not velocity or math.isinf(reach):
         return math.inf
     along = offset * velocity.conjugate() / abs(velocity)
     return max(math.sqrt(max(reach**2 - along.imag**2, 0)) - along.real, 0) / abs(velocity)

@@ -18,7 +18,7 @@ import tomlkit
 from pydantic import AwareDatetime, Field, ValidationError
 
 from broker.endpoint import Endpoint
-from broker.topics import BACKHAUL, ROAD, name_of
+from broker.topics import BACKHAUL, ROAD, address, name_of
 from learning.errors import InputError
 from learning.section import Section
 from learning.text import read_text
@@ -78,6 +78,15 @@ class Manifest(Section):
     """By RSU, its latitude and longitude."""
     limits: Limits = Limits()
 
+    @property
+    def nodes(self) -> frozenset[str]:
+        return frozenset(
+            [
+                *(address("rsu", name) for name in self.rsus),
+                *(address("vehicle", name) for name in self.vehicles),
+            ]
+        )
+
 
 def key_file(identity: str) -> str:
     """Names may differ only in letter case, and a colon cannot be in every system's file names."""
@@ -124,7 +133,7 @@ class Bundle:
         if now > manifest.valid_until:
             raise InputError(
                 f"The certificates in {self.path} expired on {manifest.valid_until:%Y-%m-%d}, by this "
-                f"machine's clock ({now:%Y-%m-%d}). If that is right, run `roadfed provision` and deploy again."
+                f"machine's clock ({now:%Y-%m-%d}). If that is right, provision and deploy again."
             )
 
     def brokers(self) -> list[Address]:

@@ -6,10 +6,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from broker.chunks import Chunks
 from broker.codec import decode, encode
 from broker.contract import CancelTimer, Received, Record, Send, Sent, SetTimer, TimerFired
 from broker.courier import Confirmed, Courier, Delivered, Offered
-from broker.messages import Chunk, Update
+from broker.messages import Chunk, Update, Want
 from broker.parcel import Parcel
 
 WEIGHTS = {"w": np.arange(1000, dtype=np.float32)}
@@ -18,7 +19,11 @@ NOTE = Update(1, 5)
 
 class Wire:
     def __init__(self, roaming=False):
-        self.couriers = {"a": Courier(300), "b": Courier(300), "to": Courier(300, roaming)}
+        self.couriers = {
+            "a": Courier(Chunks(300)),
+            "b": Courier(Chunks(300)),
+            "to": Courier(Chunks(300), roaming),
+        }
         self.flying, self.timers, self.delivered, self.confirmed, self.records = [], set(), [], [], []
         self.chunk_bytes = 0
 
@@ -28,7 +33,7 @@ class Wire:
 
     def feed(self, name, event):
         courier = self.couriers[name]
-        match courier.translate(event):
+        match courier.translate(event, 0.0):
             case Offered() as offered:
                 courier.decline(offered) if self.delivered else courier.accept(offered, 0.0)
             case Delivered(parcel=parcel):
@@ -121,3 +126,14 @@ def test_only_a_roaming_receiver_resumes_from_another_sender():
         wire.settle()
         assert wire.records[-1][:2] == ("b", offset)
         assert wire.delivered == [list(range(1000))]
+
+
+def test_on_a_link_of_unknown_speed_a_chunk_comes_to_take_up_to_half_a_second():
+    def second_window(seconds):
+        courier = Courier(Chunks(2**16, adapt=True))
+        courier.post("link", "to", NOTE, Parcel(10**8))
+        for attempt, (offset, now) in enumerate(((0, 0.0), (2**18, seconds))):
+            courier.translate(Received("link", "to", Want(1, attempt, offset)), now)
+        return courier.actions[-1].message.piece.length
+
+    assert [second_window(seconds) for seconds in (0.001, 1, 7, 1000)] == [2**20, 2**17, 2**14, 2**12]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from broker.chunks import Chunks
 from broker.contract import Received, Record, RunJob, Send
 from broker.courier import Courier
 from broker.messages import (
@@ -50,7 +51,7 @@ def replies(actions):
 @pytest.fixture
 def serving():
     """An RSU of capacity 2 with four vehicles and places for all, and the two that it has invited."""
-    rsu = Rsu(Courier(1024), "rsu:r", PARCEL.size, Admission(2, np.random.default_rng(0)))
+    rsu = Rsu(Courier(Chunks(1024)), "rsu:r", PARCEL.size, Admission(2, np.random.default_rng(0)))
     for name in "abcd":
         tell(rsu, f"vehicle:{name}", Hello(0, False))
     tell(rsu, "cloud", Open(PLAN), PARCEL)
@@ -98,7 +99,7 @@ def test_a_vehicle_cannot_close_the_round(serving):
 
 
 def an_rsu(capacity, hellos):
-    rsu = Rsu(Courier(1024), "rsu:r", PARCEL.size, Admission(capacity, np.random.default_rng(0)))
+    rsu = Rsu(Courier(Chunks(1024)), "rsu:r", PARCEL.size, Admission(capacity, np.random.default_rng(0)))
     for name, hello in hellos.items():
         tell(rsu, f"vehicle:{name}", hello)
     return rsu

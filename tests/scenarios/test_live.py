@@ -6,6 +6,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 
 import paho.mqtt.publish
 import pytest
@@ -179,3 +180,26 @@ def test_foreign_messages_on_the_runs_topics_are_refused(scenario, expected, mon
 
         assert run(scenario, broker=f"127.0.0.1:{port}", on_round=litter).summary["model_sha256"] == expected
     assert "refused a message" in caplog.text
+
+
+@pytest.mark.parametrize("speed", [1, 5])
+def test_the_world_shapes_live_links_as_it_does_virtual_ones(toy, speed):
+    slow = {"radio__kind": "lte", "radio__rate_mbps": 0.04 / speed, "radio__latency": 0.05 * speed}
+    scenario = toy(**slow, fleet__vehicles=3, rsus__count=1, training__rounds=1, training__compression="none")
+    began, real = time.monotonic(), run(scenario, live=True, speed=speed)
+    assert time.monotonic() - began < 3 + 2 * real.summary["simulated_seconds"] / speed
+    spans = [
+        own.transfers.query("link == 'road'").eval("end - start").mean() for own in (real, run(scenario))
+    ]
+    assert spans[0] == pytest.approx(spans[1], rel=0.15)
+
+
+@pytest.mark.parametrize("what", ["rsus", "backhaul"])
+def test_an_outage_takes_an_rsu_out_of_a_live_run_and_brings_it_back(toy, what):
+    outage = {f"outages__{what}": [{"rsu": "r0", "start": 3, "end": 12}], "mobility__duration": 20}
+    result = run(
+        toy(**outage, radio__kind="disc", radio__rate_mbps=0.2, training__rounds=99), live=True, speed=5
+    )
+    ends = result.updates.query("fate == 'accepted'").merge(result.rounds[["round", "simulated_seconds"]])
+    during = ends.query("4 < simulated_seconds < 12").rsu
+    assert (set(during), set(ends.query("simulated_seconds > 12").rsu)) == ({"r1"}, {"r0", "r1"})

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from broker.chunks import Chunks
 from broker.contract import JobDone, Persist, Received, Send
 from broker.courier import Courier
 from broker.messages import Chunk, Done, Invitation, Offer, Plan, Spent, Update
@@ -30,7 +31,7 @@ class Board:
 
     def restart(self):
         self.vehicle = Vehicle(
-            Courier(1024, True), "vehicle:v", 7, Ledger.open("v", self.terms, self.disk.get)
+            Courier(Chunks(1024), True), "vehicle:v", 7, Ledger.open("v", self.terms, self.disk.get)
         )
         self.perform(attach(self.vehicle, "rsu:a"))
 

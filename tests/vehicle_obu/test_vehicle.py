@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from broker.chunks import Chunks
 from broker.contract import Connect, Disconnect, JobDone, Moved, Received, RunJob, Send
 from broker.courier import Courier
 from broker.messages import Beacon, Chunk, Done, Hello, Invitation, Offer, Plan, Update
@@ -33,7 +34,7 @@ def jobs(actions):
 
 @pytest.fixture
 def training():
-    vehicle = Vehicle(Courier(1024, roaming=True), "vehicle:v", samples=7)
+    vehicle = Vehicle(Courier(Chunks(1024), roaming=True), "vehicle:v", samples=7)
     attach(vehicle, "rsu:a")
     [job] = jobs(invite(vehicle, "rsu:a", 1))
     return vehicle, job
@@ -73,7 +74,7 @@ def test_an_overdue_job_delays_the_next_and_its_update_is_dropped(training):
 
 
 def test_under_asynchrony_it_keeps_its_work_until_that_is_too_stale():
-    vehicle = Vehicle(Courier(1024, roaming=True), "vehicle:v", samples=7, grace=2)
+    vehicle = Vehicle(Courier(Chunks(1024), roaming=True), "vehicle:v", samples=7, grace=2)
     attach(vehicle, "rsu:a")
     [job] = jobs(invite(vehicle, "rsu:a", 1))
     vehicle.handle(Moved(None), 0.0)
@@ -84,7 +85,7 @@ def test_under_asynchrony_it_keeps_its_work_until_that_is_too_stale():
 
 
 def test_it_tells_its_rsu_only_of_a_stay_that_has_changed_much():
-    vehicle = Vehicle(Courier(1024, roaming=True), "vehicle:v", samples=7)
+    vehicle = Vehicle(Courier(Chunks(1024), roaming=True), "vehicle:v", samples=7)
     vehicle.handle(Moved("rsu:a", 30.0), 0.0)
     assert notes(vehicle.handle(Received("rsu:a", "rsu:a", Beacon()), 1.0))[0][1].stay == 29
     assert notes(vehicle.handle(Moved("rsu:a", 22.0), 10.0)) == []

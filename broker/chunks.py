@@ -1,0 +1,34 @@
+"""The size of chunks. A broken link loses the one in flight, so none should take over a second."""
+
+from dataclasses import dataclass, replace
+
+from broker.contract import Seconds
+from broker.topics import BACKHAUL
+
+SMALLEST, FIRST, USUAL, LARGEST = 2**12, 2**16, 2**18, 2**20
+"""Mosquitto 2.1 disconnects the sender of a packet over 2,000,000 bytes."""
+
+
+def fitting(rate: float, largest: int = USUAL) -> int:
+    """For a link of so many bytes a second."""
+    size = largest
+    while size > max(rate, SMALLEST):
+        size //= 2
+    return size
+
+
+@dataclass(frozen=True)
+class Chunks:
+    road: int
+    backhaul: int = USUAL
+    adapt: bool = False
+    """The links are real ones of unknown speed, so the sizes follow what is measured."""
+
+    def on(self, link: str) -> int:
+        return self.backhaul if link == BACKHAUL else self.road
+
+    def after(self, link: str, arrived: int, seconds: Seconds) -> "Chunks":
+        if not (self.adapt and seconds > 0):
+            return self
+        size = fitting(arrived / seconds / 2, LARGEST)
+        return replace(self, backhaul=size) if link == BACKHAUL else replace(self, road=size)

@@ -1,0 +1,245 @@
+"""A testbed's machines as the crew of a live run: it starts them, and gathers what they record."""
+
+import asyncio
+import contextlib
+import logging
+import statistics
+import time
+from collections.abc import Collection
+
+from broker import topics
+from broker.contract import Seconds
+from broker.endpoint import Endpoint
+from broker.records import UpdateSeen
+from broker.topics import address
+from learning.errors import InputError
+from roadfed.field import control
+from roadfed.field.control import Report
+from roadfed.field.orders import orders
+from roadfed.field.testbed import Heard, Line, Testbed
+from scenarios.cast import Cast
+from scenarios.casting import Casting
+from scenarios.live import LONGEST_OUTAGE, Crew
+from scenarios.scribe import Scribe
+from scenarios.stage import RunClock
+
+ORDER_AGAIN: Seconds = 3.0
+LAST_WORDS: Seconds = 5.0
+OUT_OF_REACH: Seconds = 600.0
+LARGEST_CLAIM = 4
+"""Holders with their own data are believed up to so many times the median of their counts."""
+WHY = {
+    "silent": "it does not answer",
+    "idle": "it does not take the order, so its bundle may be out of date",
+    "busy": "it is busy with another run",
+    "another version": "It has another version of roadfed. Run: roadfed testbed deploy DIR",
+}
+
+log = logging.getLogger("roadfed")
+
+
+class TestbedCrew(Crew):
+    def __init__(
+        self,
+        testbed: Testbed,
+        emulates: bool,
+        wait: Seconds,
+        only: Collection[str] | None = None,
+        own_data: bool = True,
+    ) -> None:
+        """`only` names the vehicles that take part, if not all do."""
+        super().__init__(testbed.operator.endpoint(topics.CLOUD, topics.BACKHAUL))
+        self._testbed, self._wait, self._own_data = testbed, wait, own_data
+        machines = testbed.machines
+        vehicles = {
+            name: [v for v in own.vehicles if only is None or v in only] for name, own in machines.items()
+        }
+        self._parts = {
+            name: nodes
+            for name, own in machines.items()
+            if (
+                nodes := [
+                    *(address("rsu", r) for r in own.rsus),
+                    *(address("vehicle", v) for v in vehicles[name]),
+                ]
+            )
+        }
+        self.nodes = frozenset(node for nodes in self._parts.values() for node in nodes)
+        self.casting = Casting(
+            [vehicle for own in vehicles.values() for vehicle in own],
+            [rsu for own in machines.values() for rsu in own.rsus],
+            not emulates,
+            frozenset(
+                v for name, own in vehicles.items() if machines[name].limits.locate != "scenario" for v in own
+            ),
+        )
+        if not (emulates or (self.casting.vehicles and self.casting.rsus)):
+            lack = "RSUs" if self.casting.vehicles else "vehicles"
+            raise InputError(f"{testbed.path} has no {lack}. Add some, or have them emulated with --live.")
+        self._heard: dict[str, Heard] = {}
+        self._entries: dict[str, int] = {}
+        self._counts: dict[tuple[str, str], tuple[int, int, int]] = {}
+        self._ordered: dict[str, float] = {}
+        self._said: set[str] = set()
+        self._clock: RunClock | None = None
+        self._is_over, self._news, self._stack = False, asyncio.Event(), contextlib.AsyncExitStack()
+        self._run, self._orders = "", dict[str, bytes]()
+
+    def brief(self, cast: Cast, scribe: Scribe, speed: float) -> None:
+        if cast.scenario.privacy.ledger:
+            raise InputError("On a testbed each machine keeps its own ledgers. Unset privacy.ledger.")
+        self._cast, self._scribe, self._speed = cast, scribe, speed
+
+    def endpoint(self, node: str, link: str) -> Endpoint:
+        return self._testbed.endpoint(node, link)
+
+    async def assemble(self, run: str) -> None:
+        self._run, self._orders = run, orders(self._cast, run, self._parts, self._speed, self._own_data)
+        self._line = Line(self._testbed, self._hear, self._pulse)
+        await self._stack.enter_async_context(self._line.open())
+        self._stack.callback(asyncio.ensure_future(self._beat()).cancel)
+        began = self._began = time.monotonic()
+        while waiting := [name for name in self._parts if self._state(name) != "ready"]:
+            if refusals := [
+                name for name in waiting if self._state(name) in ("refused", "failed", "another version")
+            ]:
+                raise InputError(
+                    "\n".join(f"{name} cannot take part. {self._why(name)}" for name in refusals)
+                )
+            waited = time.monotonic() - began
+            if waited > self._wait and not any(self._state(name) == "preparing" for name in waiting):
+                self._go_without(waiting)
+                break
+            if waited > 5:
+                self._say(
+                    f"Waiting up to {self._wait:g} s for the machines. `roadfed testbed status` shows them."
+                )
+            await self._until_news()
+        self._count_own_records()
+
+    def start(self, clock: RunClock) -> None:
+        self._clock, self._scribe.journal.machines = clock, {}
+        self._pulse()
+
+    def failure(self) -> str | None:
+        if not self.casting.are_all:
+            return None
+        for role, patience in (("rsu", LONGEST_OUTAGE), ("vehicle", OUT_OF_REACH)):
+            machines = [name for name, nodes in self._parts.items() if role in map(topics.role_of, nodes)]
+            if all(self._silence(name) > patience or self._has_crashed(name) for name in machines):
+                whys = "; ".join(f"{name}: {self._why(name)}" for name in machines[:3])
+                return f"no machine with {'an RSU' if role == 'rsu' else 'a vehicle'} is left ({whys})"
+        return None
+
+    async def dismiss(self) -> None:
+        if not self._orders:
+            return
+        self._is_over, began = True, time.monotonic()
+        self._pulse()
+        while time.monotonic() - began < LAST_WORDS and any(map(self._has_more_to_say, self._parts)):
+            await self._until_news()
+        journal = self._scribe.journal
+        if journal.machines is not None:
+            journal.machines = {name: self._why(name) for name in self._parts if self._state(name) != "done"}
+            journal.vehicles_seen += sum(
+                {machine: own[0] for (machine, _), own in self._counts.items()}.values()
+            )
+            journal.bytes_up += sum(own[1] for own in self._counts.values())
+            journal.bytes_down += sum(own[2] for own in self._counts.values())
+        await self._stack.aclose()
+
+    def _go_without(self, missing: list[str]) -> None:
+        present = {
+            topics.role_of(node) for name, own in self._parts.items() if name not in missing for node in own
+        }
+        problem = " ".join(
+            [*(f"{name}: {self._why(name)}." for name in missing), *self._line.troubles.values()]
+        )
+        is_busy = any(self._state(name) == "busy" for name in missing)
+        if is_busy or not present or (self.casting.are_all and len(present) < 2):
+            raise InputError(f"The testbed is not ready after {self._wait:g} s. {problem}")
+        self._cast.absent = frozenset(node for name in missing for node in self._parts[name])
+        self._say(f"Starting without {len(missing)} of the machines, which can still join. {problem}")
+
+    def _count_own_records(self) -> None:
+        learner = self._cast.learner
+        counts = {
+            holder: count
+            for name, heard in self._heard.items()
+            for holder, count in heard.report.samples.items()
+            if holder in map(topics.name_of, self._parts[name])
+        }
+        learner.elsewhere = counts
+        if counts:
+            largest = min(max(counts.values()), int(LARGEST_CLAIM * statistics.median(counts.values())))
+            learner.most_samples = max(learner.most_samples, largest)
+
+    def _hear(self, machine: str, report: Report) -> None:
+        if report.run != self._run or machine not in self._parts:
+            return
+        before, now = self._state(machine), time.monotonic()
+        self._heard[machine] = Heard(report, now)
+        self._news.set()
+        if report.state == "idle" and not self._is_over:
+            if before != "idle" or now - self._ordered.get(machine, 0) > ORDER_AGAIN:
+                self._ordered[machine] = now
+                self._line.send(machine, self._orders[machine])
+            return
+        for trouble in report.troubles:
+            self._say(f"{machine}, {trouble}")
+        if self._clock and report.state in ("failed", "refused"):
+            self._say(f"{machine} has left the run: {report.detail}")
+        if report.state in ("running", "done", "failed"):
+            self._counts[machine, report.life] = report.counts
+        known = self._entries.get(report.life, 0)
+        for node, time_there, entry in report.entries[max(known - report.first, 0) :]:
+            # Only the cloud accepts an update, and a machine speaks for its own nodes alone.
+            if node in self._parts[machine] and not (
+                isinstance(entry, UpdateSeen) and entry.fate == "accepted"
+            ):
+                self._scribe.record(node, time_there, entry)
+        self._entries[report.life] = max(known, report.first + len(report.entries))
+        if self._is_over and self._entries[report.life] > known:
+            self._pulse()
+
+    def _state(self, machine: str) -> str:
+        if machine in self._line.unreadable:
+            return "another version"
+        return self._heard[machine].report.state if self._silence(machine) < LAST_WORDS else "silent"
+
+    def _silence(self, machine: str) -> Seconds:
+        return time.monotonic() - (
+            self._heard[machine].at if machine in self._heard else self._began - LAST_WORDS
+        )
+
+    def _has_crashed(self, machine: str) -> bool:
+        return self._state(machine) in ("failed", "refused") and self._why(machine) != control.STOPPED
+
+    def _has_more_to_say(self, machine: str) -> bool:
+        state = self._state(machine)
+        return state in ("preparing", "ready", "running") or (
+            state == "done" and bool(self._heard[machine].report.entries)
+        )
+
+    def _why(self, machine: str) -> str:
+        detail = self._heard[machine].report.detail if machine in self._heard else ""
+        state = self._state(machine)
+        return detail or WHY.get(state, f"it was {state}")
+
+    def _say(self, warning: str) -> None:
+        if warning not in self._said:
+            self._said.add(warning)
+            log.warning(warning)
+
+    def _pulse(self) -> None:
+        self._line.pulse(self._run, self._clock() if self._clock else None, self._is_over, self._entries)
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(control.PULSE)
+            self._pulse()
+
+    async def _until_news(self) -> None:
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._news.wait(), control.PULSE)
+        self._news.clear()

@@ -1,0 +1,121 @@
+"""A provisioned testbed as its operator sees it: the machines, and a line to each."""
+
+import asyncio
+import contextlib
+import secrets
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from broker import topics
+from broker.endpoint import Endpoint
+from broker.errors import ProtocolError
+from broker.mqtt import Connection
+from learning.errors import InputError
+from roadfed.field import control
+from roadfed.field.authority import Authority
+from roadfed.field.bundle import MANIFEST, Address, Bundle, Manifest
+from roadfed.field.control import Report
+from roadfed.field.inventory import machine_names
+from roadfed.field.provision import AUTHORITY_FOLDER, BUNDLES, OPERATOR
+
+
+class Testbed:
+    def __init__(self, path: Path) -> None:
+        if not (path / OPERATOR / MANIFEST).is_file():
+            raise InputError(f"{path} is no testbed. Make one with: roadfed provision TESTBED.toml --out DIR")
+        self.path, self.operator = path, Bundle(path / OPERATOR)
+        self.operator.check_clock()
+        self.machines: dict[str, Manifest] = {
+            name: Bundle(path / BUNDLES / name).manifest for name in machine_names(path)
+        }
+
+    def endpoint(self, node: str, link: str) -> Endpoint:
+        """For a node in this process. An emulated one's certificate is on the disk only to be loaded."""
+        if node == topics.CLOUD or node in self.operator.keys:
+            return self.operator.endpoint(node, link)
+        with tempfile.TemporaryDirectory() as folder:
+            key = self.operator.keys[node] = Path(folder, "key.pem")
+            key.write_bytes(Authority(self.path / AUTHORITY_FOLDER).issue_temporary(node))
+            return self.operator.endpoint(node, link)
+
+
+@dataclass(frozen=True)
+class Heard:
+    report: Report
+    at: float
+    """By the monotonic clock."""
+
+
+class Line:
+    """Through every broker at once, because a machine may be in reach of only one."""
+
+    def __init__(
+        self, testbed: Testbed, on_report: Callable[[str, Report], None], on_up: Callable[[], None]
+    ) -> None:
+        self._testbed, self._on_report, self._on_up = testbed, on_report, on_up
+        self.troubles: dict[Address, str] = {}
+        """For each broker that cannot be used, why."""
+        self.unreadable: set[str] = set()
+        self._routes: dict[str, Connection] = {}
+        self._links = [self._link(broker) for broker in testbed.operator.brokers()]
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        tasks = [asyncio.ensure_future(link.run()) for link in self._links]
+        try:
+            yield
+        finally:
+            for link in self._links:
+                link.close()
+            await asyncio.wait(tasks, timeout=1)
+
+    def pulse(
+        self,
+        run: str = "",
+        elapsed: float | None = None,
+        is_over: bool = False,
+        heard: dict[str, int] | None = None,
+    ) -> None:
+        payload = control.encode(control.Pulse(run, time.monotonic(), elapsed, is_over, heard or {}))
+        for link in self._links:
+            link.publish(control.topic(topics.EVERYONE, topics.CLOUD), payload, False)
+
+    def send(self, machine: str, payload: bytes) -> None:
+        self._routes[machine].publish(
+            control.topic(topics.address("machine", machine), topics.CLOUD), payload, False
+        )
+
+    def _link(self, broker: Address) -> Connection:
+        def up() -> None:
+            self.troubles.pop(broker, None)
+            link.subscribe(control.topic(topics.CLOUD, topics.ANYONE))
+            self._on_up()
+
+        def hear(topic: str, payload: bytes) -> None:
+            machine = topics.name_of(sender := topics.sender_of(topic))
+            if topics.role_of(sender) != "machine" or machine not in self._testbed.machines:
+                return
+            try:
+                report = control.decode(payload)
+            except ProtocolError:
+                self.unreadable.add(machine)
+                return
+            if isinstance(report, Report):
+                self._routes[machine] = link
+                self._on_report(machine, report)
+
+        endpoints = [self._testbed.operator.login(topics.CLOUD, broker)]
+        link = Connection(
+            endpoints,
+            secrets.token_hex(11),
+            None,
+            False,
+            up,
+            lambda: None,
+            hear,
+            lambda why: self.troubles.update({broker: why}),
+        )
+        return link

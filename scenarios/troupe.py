@@ -1,0 +1,63 @@
+"""Makes a run's vehicles and RSUs. It needs no world, so a board can have one."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from broker.chunks import Chunks
+from broker.contract import Seconds
+from broker.courier import Courier
+from broker.node import CourierNode
+from broker.parcel import packed_size
+from broker.topics import name_of
+from learning.errors import InputError
+from learning.learner import Learner
+from learning.privacy.ledger import Ledger, Recall
+from learning.streams import stream
+from rsu_edge.admission import Admission
+from rsu_edge.edge_rounds import EdgeRoundsRsu
+from rsu_edge.node import Rsu
+from rsu_edge.service import ServingRsu
+from scenarios.schema import Scenario
+from vehicle_obu.asker import Asker
+from vehicle_obu.node import Vehicle
+
+Questions: TypeAlias = tuple[tuple[int, bytes], ...]
+
+
+class Troupe:
+    def __init__(
+        self, scenario: Scenario, learner: Learner, chunks: Chunks, questions: Callable[[str], Questions]
+    ) -> None:
+        """`questions` gives what a vehicle of the edge service asks about."""
+        self.scenario, self.learner, self.chunks, self.questions = scenario, learner, chunks, questions
+        self.serves, self.update_bytes = scenario.edge.mode == "train", packed_size(learner.blank_upload)
+        if self.serves and scenario.edge.drop and learner.privacy:
+            raise InputError("edge.drop tests the model on private records, without noise. Unset it.")
+
+    def rsu(self, address: str, recall: Recall, now: Seconds = 0.0) -> Rsu:
+        scenario, training = self.scenario, self.learner.training
+        admission = Admission(scenario.rsus.capacity, stream(scenario.seed, "invitations", address))
+        parts = self.courier(now), address, self.update_bytes, admission, training.deadline, training.grace
+        if self.serves:
+            first = scenario.edge.seconds_until(self.learner.first_moment(name_of(address)))
+            return ServingRsu(
+                *parts, edge=scenario.edge, ledger=self.ledger(address, recall), first_record=first
+            )
+        if training.edge_rounds > 1:
+            return EdgeRoundsRsu(*parts, edge_rounds=training.edge_rounds)
+        return Rsu(*parts)
+
+    def vehicle(self, address: str, recall: Recall) -> CourierNode:
+        courier, learner = Courier(self.chunks, roaming=True), self.learner
+        if not self.serves:
+            samples, ledger = learner.samples(name_of(address)), self.ledger(address, recall)
+            return Vehicle(courier, address, samples, ledger, learner.training.grace)
+        every, rng = self.scenario.edge.request_every, stream(self.scenario.seed, "first question", address)
+        return Asker(courier, address, self.questions(address), every, first=every * rng.random())
+
+    def ledger(self, holder: str, recall: Recall) -> Ledger | None:
+        privacy = self.learner.privacy
+        return Ledger.open(name_of(holder), privacy.terms, recall) if privacy else None
+
+    def courier(self, now: Seconds = 0.0) -> Courier:
+        return Courier(self.chunks, serial=int(now * 1e6))
