@@ -13,7 +13,7 @@ from scenarios.radios.radio import RERATE
 from scenarios.world import World
 
 Key: TypeAlias = tuple[str, bool, bool]
-"""Whose a channel is (as a rule, an RSU's), whether it is the backhaul, and whether it is an uplink of its own."""
+"""A channel's owner, such as an RSU; whether it is the backhaul; and whether it is an uplink of its own."""
 
 
 class Schedule(Protocol):
@@ -43,6 +43,8 @@ class MediumState:
     rerating: set[Key] = field(default_factory=set)
     unspent: dict[Key, float] = field(default_factory=dict)
     """Of a measured link's burst, the bytes that were left when the channel was last used."""
+    not_before: dict[Flow, Seconds] = field(default_factory=dict)
+    """On a measured link, when each flow's latest frame gets to the front of the queue."""
 
 
 class Medium:
@@ -70,7 +72,9 @@ class Medium:
         size = wire_bytes(topic, size) if radio.is_real else size
         size -= self._spend_burst(key, upward, size)
         channel = state.channels.setdefault(key, Channel())
-        channel.add(self._clock.now, self._flow(node, link, upward), size, frame, partial(self._rate, key))
+        flow = self._flow(node, link, upward)
+        queued = frame, self._turn(key, flow)
+        channel.add(self._clock.now, flow, size, queued, partial(self._rate, key))
         self._rebook(key)
         if radio.rates and not key[1] and key not in state.rerating:
             state.rerating.add(key)
@@ -87,7 +91,8 @@ class Medium:
         key, clock = item.channel, self._clock
         channel = self._state.channels[key]
         if isinstance(item, Through):
-            clock.after(self._latency(key), channel.take(clock.now))
+            frame, turn = channel.take(clock.now)
+            clock.after(max(turn - clock.now, 0) + self._latency(key), frame)
         elif channel.heads:
             channel.rerate(clock.now, partial(self._rate, key))
             clock.after(RERATE, item)
@@ -110,6 +115,19 @@ class Medium:
     def _flow(self, node: str, link: str, upward: bool) -> Flow:
         """A measured link may carry several connections of one node."""
         return f"{node} {link}" if self._world.radio.measured else node, upward
+
+    def _turn(self, key: Key, flow: Flow) -> Seconds:
+        """When a new frame has passed what other connections have put in a measured link's buffer."""
+        state, now, link = self._state, self._clock.now, self._world.radio.measured
+        if key[1] or not link:
+            return 0.0
+        channel = state.channels[key]
+        served = channel.served + (now - channel.updated) / max(len(channel.heads), 1)
+        ahead = sum(through - served for through, other in channel.heads if other != flow)
+        wait = min(ahead, link.up_queue if flow[1] else link.down_queue)
+        # Later than the last by more than the clock rounds off, because a connection keeps its order.
+        state.not_before[flow] = max(state.not_before.get(flow, 0.0) + 1e-6, now + wait)
+        return state.not_before[flow]
 
     def _spend_burst(self, key: Key, upward: bool, size: int) -> int:
         """How many of a frame's bytes take no time, because a token bucket filled while the link was idle."""

@@ -90,7 +90,8 @@ class MobilitySettings(Section, title="mobility"):
 class RadioSettings(Section, title="radio"):
     kind: Annotated[str, name_or_plugin(*RADIOS)] = Field(
         default="802.11p",
-        description="`802.11p`, `c-v2x`, `lte`, `5g`, `trace`, `measured`, `disc`, `ideal` or `file.py:name`.",
+        description="`802.11p`, `c-v2x`, `lte`, `5g`, `trace`, `measured`, `disc`, `ideal` "
+        "or `file.py:name`.",
     )
     surroundings: Literal["urban", "highway"] | None = Field(
         default=None, description="`urban` or `highway`, for `802.11p` and `c-v2x`. Unset, by the mobility."

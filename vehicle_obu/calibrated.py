@@ -24,13 +24,18 @@ class Device(Section):
 
 
 class Link(Section):
-    """Rates are of payload. A burst is what passes at once after a silence, as through a token bucket."""
+    """Rates are of payload. A burst is what passes at once after a silence, as through a token bucket.
+
+    A queue is the seconds that a message waits behind another connection's transfer.
+    """
 
     up_mbps: float = Field(ge=1e-4, le=1e6)
     down_mbps: float = Field(ge=1e-4, le=1e6)
     latency: float = Field(default=0.0, ge=0, le=1e3)
     up_burst_bytes: int = Field(default=0, ge=0, le=10**12)
     down_burst_bytes: int = Field(default=0, ge=0, le=10**12)
+    up_queue: float = Field(default=0.0, ge=0, le=1e3)
+    down_queue: float = Field(default=0.0, ge=0, le=1e3)
     duplex: Literal["full", "half"] = "full"
     capacity_per: Literal["link", "rsu", "connection"] = "link"
 
@@ -52,7 +57,7 @@ def read_calibration(path: Path) -> Calibration:
     version = values.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}, and this is {FORMAT_VERSION}. Upgrade roadfed.")
-    if version != FORMAT_VERSION:
+    if version not in (FORMAT_VERSION, str(FORMAT_VERSION)):
         raise InputError(f"{path} is no profile: it lacks format_version = {FORMAT_VERSION}. {REMEDY}")
     try:
         return Calibration.model_validate(values)

@@ -53,7 +53,7 @@ def is_profile_file(name: str, folder: Path) -> bool:
 
 def undotted(shares: Mapping[str, Any]) -> dict[str, Any]:
     """TOML reads the bare key `board.toml` as a table `board` with the key `toml`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, share in shares.items():
         is_dotted = isinstance(share, Mapping)
         flat |= {f"{name}.{end}": own for end, own in undotted(share).items()} if is_dotted else {name: share}
