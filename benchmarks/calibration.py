@@ -138,8 +138,7 @@ def on_the_board(case):
         switch.socket.listen(128)
         threading.Thread(target=switch.serve_forever, daemon=True).start()
         url = f"127.0.0.1:{switch.server_address[1]}"
-    chunks = {"radio.chunk_bytes": virtual.scenario.radio.chunk_bytes}
-    live = run(Scenario.load("parked", settings | chunks), broker=url)
+    live = run(Scenario.load("parked", settings), broker=url)
     last_partials = live.transfers.groupby("round")["end"].max()
     concluding = (live.rounds.set_index("round")["simulated_seconds"] - last_partials).iloc[1:].mean()
     found = {"seconds": seconds, "link": calibration.link.model_dump(), "concluding": concluding}

@@ -1,4 +1,4 @@
-"""The size of chunks. A broken link loses the one in flight, so none should take over a second."""
+"""The size of chunks. A broken link loses the one in flight, so none should take long."""
 
 from dataclasses import dataclass, replace
 
@@ -7,11 +7,13 @@ from broker.topics import BACKHAUL
 
 SMALLEST, FIRST, USUAL, LARGEST = 2**12, 2**16, 2**18, 2**20
 """Mosquitto 2.1 disconnects the sender of a packet over 2,000,000 bytes."""
+FAST = 2e7
+"""Bytes a second, beyond which the cost of each message outweighs its airtime."""
 
 
-def fitting(rate: float, largest: int = USUAL) -> int:
+def fitting(rate: float) -> int:
     """For a link of so many bytes a second."""
-    size = largest
+    size = USUAL
     while size > max(rate, SMALLEST):
         size //= 2
     return size
@@ -30,5 +32,6 @@ class Chunks:
     def after(self, link: str, arrived: int, seconds: Seconds) -> "Chunks":
         if not (self.adapt and seconds > 0):
             return self
-        size = fitting(arrived / seconds / 2, LARGEST)
+        # Most links keep the usual size, which makes their times easier to foresee.
+        size = LARGEST if (rate := arrived / seconds) > FAST else fitting(2 * rate)
         return replace(self, backhaul=size) if link == BACKHAUL else replace(self, road=size)

@@ -134,6 +134,12 @@ def client_for(
     )
 
 
+async def quietly(work: Any) -> Any:
+    """aiomqtt leaves the errors of a lost connection to the event loop, which would print each one."""
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: log.debug("%s", context))
+    return await work
+
+
 async def probe(endpoint: Endpoint, topic: str) -> Endpoint:
     """Prove that a message gets through, and settle the MQTT version.
 

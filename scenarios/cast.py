@@ -99,7 +99,8 @@ class Cast(Troupe):
 
     def _chunks(self) -> Chunks:
         world, given = self.world, self.scenario.radio.chunk_bytes
-        if self.live and not given and (world.radio.is_instant or self.casting.vehicles):
+        is_real = world.radio.measured or (self.live and (world.radio.is_instant or self.casting.vehicles))
+        if is_real and not given:
             return Chunks(FIRST, FIRST, adapt=True)
         road = given or fitting(min(world.typical_rates) / self.scenario.rsus.capacity)
         return Chunks(road, fitting(world.backhaul.rate))

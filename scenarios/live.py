@@ -18,7 +18,7 @@ from broker.endpoint import Endpoint, parse_url
 from broker.errors import BrokerError
 from broker.host import Services
 from broker.mosquitto import private_mosquitto
-from broker.mqtt import probe
+from broker.mqtt import probe, quietly
 from broker.records import Entry, RunEnded
 from learning.errors import InputError
 from scenarios.cast import Cast
@@ -26,7 +26,7 @@ from scenarios.casting import Casting
 from scenarios.changes import whose
 from scenarios.scribe import Scribe
 from scenarios.shaping import Shaping
-from scenarios.stage import RunClock, Stage, allow_many_sockets, quietly
+from scenarios.stage import RunClock, Stage, allow_many_sockets
 
 LONGEST_OUTAGE: Seconds = 30.0
 WATCH_EVERY: Seconds = 0.1

@@ -144,7 +144,7 @@ class RadioSettings(Section, title="radio"):
         default=None,
         ge=256,
         le=MAX_CHUNK_BYTES,
-        description="Unset, 256 KiB, halved (down to 4 KiB) until a chunk takes at most 1 s at a full RSU.",
+        description="Unset, up to 256 KiB: 1 s's worth at a full RSU, or as a [real link](live.md) allows.",
     )
 
     @model_validator(mode="after")

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -22,8 +21,6 @@ from scenarios.changes import LAPSE, Move, Switch
 from scenarios.troupe import Troupe
 
 GOODBYES: Seconds = 3.0
-
-log = logging.getLogger("roadfed.mqtt")
 
 
 class RunClock:
@@ -122,12 +119,6 @@ class Stage:
             return loop.run_in_executor(self._predicting, job.run, learner)
         aggregates = isinstance(job, Inspect | Blend | Combine | Judge | Conclude)
         return loop.run_in_executor(self._aggregating if aggregates else self._training, work)
-
-
-async def quietly(work: Any) -> Any:
-    """aiomqtt leaves the errors of a lost connection to the event loop, which would print each one."""
-    asyncio.get_running_loop().set_exception_handler(lambda _, context: log.debug("%s", context))
-    return await work
 
 
 def allow_many_sockets() -> None:

@@ -16,14 +16,14 @@ from broker import topics
 from broker.contract import Seconds
 from broker.errors import BrokerError, ProtocolError
 from broker.mosquitto import mosquitto
-from broker.mqtt import Connection
+from broker.mqtt import Connection, quietly
 from learning.cores import single_threaded_torch
 from learning.errors import InputError
 from roadfed.field import control
 from roadfed.field.bundle import BROKER, KEYS, MANIFEST, STATE, Bundle
 from roadfed.field.control import Order, Pulse, Report, State
 from roadfed.field.part import Part
-from scenarios.stage import allow_many_sockets, quietly
+from scenarios.stage import allow_many_sockets
 
 TAKEOVER: Seconds = 3.0
 """After so long without a pulse, a run gives way to another that has one."""

@@ -1,7 +1,6 @@
 """`roadfed calibrate`: a profile of this board and its link, for virtual runs."""
 
 import asyncio
-import logging
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +9,7 @@ from broker import topics
 from broker.contract import Seconds
 from broker.endpoint import Endpoint
 from broker.errors import BrokerError
+from broker.mqtt import quietly
 from learning.errors import InputError
 from roadfed.field.sounding import measure_link
 from roadfed.field.stopwatch import measure_device
@@ -19,8 +19,6 @@ from vehicle_obu.calibrated import Calibration, Link
 PROBE: Seconds = 1.5
 TOPIC = topics.topic("calibrate", topics.BACKHAUL, topics.CLOUD, topics.CLOUD)
 SHARING = {"link": "all connections", "rsu": "each RSU's vehicles", "connection": "each connection"}
-
-log = logging.getLogger("roadfed.mqtt")
 
 
 def calibrate(
@@ -35,13 +33,11 @@ def calibrate(
         return Calibration(device=device)
     # On a thread of its own, so that the caller may be in an event loop.
     with ThreadPoolExecutor(1) as thread:
-        link = thread.submit(asyncio.run, _link(endpoint, topic or TOPIC, probe_seconds)).result()
+        link = thread.submit(asyncio.run, quietly(_link(endpoint, topic or TOPIC, probe_seconds))).result()
     return Calibration(device=device, link=link)
 
 
 async def _link(endpoint: Endpoint, topic: str, seconds: Seconds) -> Link:
-    # aiomqtt leaves the errors of a lost connection to the event loop, which would print each one.
-    asyncio.get_running_loop().set_exception_handler(lambda _, context: log.debug("%s", context))
     try:
         return await measure_link(endpoint, topic, seconds)
     except BrokerError as error:

@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from broker.mqtt import quietly
 from roadfed.field import control
 from roadfed.field.control import Report
 from roadfed.field.testbed import Line, Testbed
-from scenarios.stage import quietly
 
 PATIENCE = 4.0
 WRONG_CLOCK = 60.0

@@ -128,7 +128,7 @@ def test_only_a_roaming_receiver_resumes_from_another_sender():
         assert wire.delivered == [list(range(1000))]
 
 
-def test_on_a_link_of_unknown_speed_a_chunk_comes_to_take_up_to_half_a_second():
+def test_on_a_link_of_unknown_speed_a_chunk_comes_to_take_at_most_two_seconds():
     def second_window(seconds):
         courier = Courier(Chunks(2**16, adapt=True))
         courier.post("link", "to", NOTE, Parcel(10**8))
@@ -136,4 +136,4 @@ def test_on_a_link_of_unknown_speed_a_chunk_comes_to_take_up_to_half_a_second():
             courier.translate(Received("link", "to", Want(1, attempt, offset)), now)
         return courier.actions[-1].message.piece.length
 
-    assert [second_window(seconds) for seconds in (0.001, 1, 7, 1000)] == [2**20, 2**17, 2**14, 2**12]
+    assert [second_window(seconds) for seconds in (0.001, 1, 7, 1000)] == [2**20, 2**18, 2**16, 2**12]

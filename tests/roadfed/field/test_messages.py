@@ -10,12 +10,11 @@ import pytest
 import trustme
 
 from broker.mosquitto import free_port, mosquitto
-from broker.mqtt import Connection
+from broker.mqtt import Connection, quietly
 from roadfed import InputError
 from roadfed.field import bundle as module
 from roadfed.field.bundle import Bundle
 from roadfed.field.membership import revoke
-from scenarios.stage import quietly
 from tests.roadfed.field.lab import Lab, on_loopback
 
 NOW = datetime.now(timezone.utc)
