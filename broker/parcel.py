@@ -77,10 +77,12 @@ class Parcel:
 
     def arrays(self) -> Arrays:
         """Read-only, and the same object each time, because every recipient in this process shares them."""
+        encoded = self.encoded
         if self.contents is None:
-            if self.encoded is None:
+            if encoded is None:
                 raise RuntimeError(f"a parcel was opened before its job ran: {self.promise}")
-            self.contents = MappingProxyType(unpack_arrays(self.encoded))
+            # An RSU holds many, so it keeps one form of each.
+            self.contents, self.encoded = MappingProxyType(unpack_arrays(encoded)), None
         return self.contents
 
     def flaw(self, blank: Arrays) -> str | None:

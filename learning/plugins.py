@@ -1,4 +1,4 @@
-"""Users' own code, named in a scenario as `file.py:name`."""
+"""Users' own code, named in a scenario as `file.py:name` or passed as an object."""
 
 import hashlib
 import sys
@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from learning.errors import InputError
+from learning.given import Given
 
 
 def find(spec: str, built_in: Mapping[str, Callable[..., Any]]) -> Callable[..., Any]:
-    """The built-in of that name, or else the function or class in the user's file."""
+    """The built-in of that name, the user's object, or else the function or class in the user's file."""
+    if isinstance(spec, Given):
+        given: Callable[..., Any] = spec.value
+        return given
     if spec in built_in:
         return built_in[spec]
     file, _, name = spec.rpartition(":")

@@ -5,9 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    WrapValidator,
+    field_validator,
+)
 
 from learning.errors import nearest
+from learning.given import PREFIX, Given
 
 
 class Section(BaseModel):
@@ -34,14 +43,14 @@ def _absolute(path: str, info: ValidationInfo) -> str:
 FilePath = Annotated[str, AfterValidator(_absolute)]
 
 
-def name_or_path(*names: str) -> AfterValidator:
+def name_or_path(*names: str) -> WrapValidator:
     def resolve(value: str, info: ValidationInfo) -> str:
         path = _absolute(value, info)
         # "MNIST" is the data set's name unless there is a folder called so, as torchvision makes.
         is_name = value in names or (value.lower() in names and not Path(path).exists())
         return value.lower() if is_name else path
 
-    return AfterValidator(resolve)
+    return _or_object(resolve, lambda value: not isinstance(value, int | float))
 
 
 def columns_called(*names: str) -> BeforeValidator:
@@ -67,7 +76,7 @@ def columns_called(*names: str) -> BeforeValidator:
     return BeforeValidator(resolve)
 
 
-def name_or_plugin(*names: str) -> AfterValidator:
+def name_or_plugin(*names: str) -> WrapValidator:
     def resolve(value: str, info: ValidationInfo) -> str:
         file, _, attribute = value.rpartition(":")
         if file.endswith(".py") and attribute.isidentifier():
@@ -76,4 +85,17 @@ def name_or_plugin(*names: str) -> AfterValidator:
             raise ValueError(f'is not known. {nearest(value, names)} Your own is named "file.py:name".')
         return value.lower()
 
-    return AfterValidator(resolve)
+    return _or_object(resolve, callable)
+
+
+def _or_object(resolve: Callable[[str, ValidationInfo], str], fits: Callable[[Any], bool]) -> WrapValidator:
+    def validate(value: Any, as_text: Callable[[Any], str], info: ValidationInfo) -> str:
+        if isinstance(value, Given):
+            return value
+        if not isinstance(value, str) and fits(value):
+            return Given.of(value)
+        if (text := as_text(value)).startswith(PREFIX):
+            raise ValueError("was a Python object. Pass it again, in the overrides of Scenario.load")
+        return resolve(text, info)
+
+    return WrapValidator(validate)

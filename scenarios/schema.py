@@ -68,20 +68,36 @@ class Scenario(Section):
         """Read a TOML file or a built-in scenario. `overrides` maps keys such as `training.rounds` to values.
 
         Paths in the file are relative to it, and paths in `overrides` to the working folder.
-        None unsets a key.
+        None unsets a key. A setting that can name code or data also takes the object itself.
         """
         path = catalogue.locate(os.fspath(source))
         try:
             values = _flat(tomlkit.parse(read_text(path)).unwrap())
         except tomlkit.exceptions.TOMLKitError as error:
             raise InputError(f"{source} is not valid TOML: {error}") from error
-        given = _flat(overrides or {})
+        return cls._merged(values, overrides or {}, path.parent, f"{source}: ")
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Scenario":
+        """A copy with these overrides, which work as those of `load` do."""
+        values = {
+            f"{section}.{name}": getattr(own, name)
+            for section, own in self
+            if isinstance(own, Section)
+            for name in own.model_fields_set
+        }
+        return self._merged({"seed": self.seed, **values}, overrides, Path.cwd(), "")
+
+    @classmethod
+    def _merged(
+        cls, values: dict[str, Any], overrides: Mapping[str, Any], folder: Path, origin: str
+    ) -> "Scenario":
+        given = _flat(overrides)
         for key in given.keys() & DISPLACES.keys():
             # Unsetting one way to size the fleet leaves the other to do it.
             if given[key] is not None or key.startswith("rsus."):
                 for displaced in DISPLACES[key]:
                     values.pop(displaced, None)
-        _anchor_mix(given, values, path.parent)
+        _anchor_mix(given, values, folder)
         for table in TABLES:
             _gather(table, given, values)
         for key in LISTS:
@@ -102,7 +118,7 @@ class Scenario(Section):
             values.pop("mobility.density", None)
 
         def where(key: str) -> str:
-            return "" if key in given else f"{source}: "
+            return "" if key in given else origin
 
         sections: dict[str, Any] = {}
         for key, value in (values | given).items():
@@ -112,7 +128,7 @@ class Scenario(Section):
                 section, _, name = key.rpartition(".")
                 (sections.setdefault(section, {}) if section else sections)[name] = _plain(value)
         try:
-            context = {"folder_of": lambda key: Path.cwd() if key in given else path.parent}
+            context = {"folder_of": lambda key: Path.cwd() if key in given else folder}
             return cls.model_validate(sections, context=context)
         except ValidationError as error:
             first = error.errors()[0]
@@ -127,13 +143,13 @@ class Scenario(Section):
 
     def toml(self) -> str:
         """The scenario as a file that `load` reads back."""
-        return tomlkit.dumps(self.model_dump(exclude_none=True))
+        return tomlkit.dumps(self.model_dump(mode="json", exclude_none=True))
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        is_section = isinstance(value, Mapping) and f"{prefix}{key}" not in TABLES
+        is_section = isinstance(value, Mapping) and f"{prefix}{key}" not in (*TABLES, "data.source")
         flat |= _flat(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
     return flat
 

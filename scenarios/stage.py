@@ -21,6 +21,8 @@ from scenarios.changes import LAPSE, Move, Switch
 from scenarios.troupe import Troupe
 
 GOODBYES: Seconds = 3.0
+BRIEF = 4_000_000
+"""Bytes. An RSU is through so few sooner than a thread would get its turns with the interpreter."""
 
 
 class RunClock:
@@ -117,6 +119,10 @@ class Stage:
 
         if isinstance(job, Predict):
             return loop.run_in_executor(self._predicting, job.run, learner)
+        if isinstance(job, Inspect | Combine) and sum(parcel.size for parcel in job.parcels.values()) < BRIEF:
+            done = loop.create_future()
+            done.set_result(work())
+            return done
         aggregates = isinstance(job, Inspect | Blend | Combine | Judge | Conclude)
         return loop.run_in_executor(self._aggregating if aggregates else self._training, work)
 

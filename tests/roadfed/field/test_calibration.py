@@ -296,4 +296,6 @@ def test_what_is_wrong_with_a_profile_is_named(toy, written, text, settings, mes
 def test_a_board_calibrates_without_the_world():
     code = "import sys, roadfed.field.calibration; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"pandas", "plotly", "pyproj", "simpy", "scenarios.world", "scenarios.cast"} & set(loaded.split())
+    assert not {"pandas", "plotly", "pyproj", "simpy", "scenarios.world", "scenarios.cast"} & set(
+        loaded.split()
+    )
