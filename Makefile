@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test lint system-packages
+.PHONY: demo test lint docs system-packages
 
 demo: .venv/.demo
 	$(BIN)/roadfed run city
@@ -16,6 +16,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.demo
+	$(BIN)/python -m roadfed.reference > docs/settings.md
+	$(BIN)/roadfed schema > docs/scenario.schema.json
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

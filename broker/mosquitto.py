@@ -60,6 +60,13 @@ def mosquitto(
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Run a broker in `home`, or else in a private folder that has `passwords` as the file of that name."""
     program = find_program("mosquitto")
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError as error:
+        # Another's listener would pass for ours.
+        raise BrokerError(
+            f"Mosquitto did not start: port {port}: {os.strerror(error.errno or 0)}."
+        ) from error
     with tempfile.TemporaryDirectory(prefix="roadfed-") as name, tempfile.TemporaryFile("w+") as log:
         folder = Path(name)
         if passwords:

@@ -68,6 +68,7 @@ class Scores:
     validation_accuracy: float | None = None
     validation_loss: float | None = None
     validation_mae: float | None = None
+    metric: float | None = None
 
 
 @dataclass(frozen=True)

@@ -163,7 +163,13 @@ def conclusion_of(
     )
     if test:
         score = evaluate(model, learner.data.test)
-        scores = Scores(score.accuracy, score.loss, score.mae, learner.attack_success(model))
+        scores = Scores(
+            score.accuracy,
+            score.loss,
+            score.mae,
+            learner.attack_success(model),
+            metric=learner.measure(score),
+        )
     if validate and len(learner.validation):
         score = evaluate(model, learner.validation)
         scores = replace(

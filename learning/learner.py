@@ -17,7 +17,7 @@ from learning.defences.choice import build_defence, defence_kind
 from learning.defences.defence import Defence
 from learning.errors import InputError
 from learning.fedavg import FedAvg
-from learning.models import build_model
+from learning.models import build_model, load_weights
 from learning.packing import averages_weights, build_packing
 from learning.partition import deal
 from learning.privacy.choice import build_mechanism
@@ -25,7 +25,9 @@ from learning.privacy.inputs import InputNoise
 from learning.privacy.settings import PrivacySettings
 from learning.rankvote import RankVote
 from learning.records import DataSet
+from learning.score import Score
 from learning.settings import AttackSettings, DataSettings, DefenceSettings, ModelSettings, TrainingSettings
+from learning.step import LocalStep
 from learning.streams import stream
 from learning.task import Task
 from learning.trainer import Trainer
@@ -83,8 +85,10 @@ class Learner:
         self.shards: Mapping[str, Array] = dict(zip(holders, shards, strict=True))
         """Rows of `data.train`, before any poisoning."""
         model = build_model(settings.model.name, data.input_shape, data.outputs, settings.seed)
-        with plugins.blamed_on(settings.model.name, "training the model"):
-            self.trainer = Trainer(model, data.train, self.shards, settings.seed, why_serial)
+        if settings.model.weights:
+            load_weights(model, settings.model.weights)
+        with plugins.blamed_on(training.step or settings.model.name, "training the model"):
+            self.trainer = Trainer(model, data.train, self.shards, settings.seed, why_serial, _step(settings))
         self.trainer.device = _device(training, is_live=not seeded)
         if not self.trainer.anatomy.takes_one_record and min(training.batch_size, max(map(len, shards))) == 1:
             raise InputError(
@@ -97,6 +101,10 @@ class Learner:
             self.algorithm: Algorithm = kind(self.trainer, training)
             if not isinstance(self.algorithm, Algorithm):
                 raise InputError(f"{training.algorithm} must be a subclass of roadfed.Algorithm.")
+            if isinstance(self.algorithm, RankVote) and (training.step or settings.model.weights):
+                raise InputError(
+                    "rank-vote trains scores on weights of its own: unset training.step and model.weights."
+                )
             self.initial_state = self.algorithm.initial_state()
             self.blank_update, self.blank_partial = (
                 self.algorithm.blank_update(),
@@ -131,6 +139,12 @@ class Learner:
                 "cloud never sees those of an edge round. Unset training.edge_rounds, "
                 'or set defence.kind to "none", "median" or "trimmed-mean".'
             )
+        self._metric = plugins.find(training.metric, {}) if training.metric else None
+        with plugins.blamed_on(training.metric or "", "measuring"):
+            if self._metric:
+                self.measure(
+                    self.trainer.evaluate(self.algorithm.model_weights(self.initial_state), data.test)
+                )
         self.most_samples = max(map(self.samples, holders))
         self.adversary = Adversary(self.algorithm, settings.attack, relays, self.privacy)
         self.tap: Callable[[Task, Arrays], None] | None = None
@@ -162,6 +176,10 @@ class Learner:
                 self.tap(task, self.packing.unpack_update(task.state, updates[place]))
         return updates
 
+    def measure(self, score: Score) -> float | None:
+        """The user's metric. It gets copies, because the scores and the records are used again."""
+        return float(self._metric(score.outputs.copy(), score.records.y.copy())) if self._metric else None
+
     def attack_success(self, weights: Arrays) -> float | None:
         return self.adversary.attack.success(
             self.data.test, lambda x: self.trainer.evaluate(weights, x).predicted
@@ -187,6 +205,20 @@ class Learner:
             raise InputError(f"training.{wrong} does not fit this data. Set training.{right}.")
         if getattr(training, right) and not len(self.validation):
             raise InputError(f"training.{right} is judged on validation records: raise data.validation.")
+
+
+def _step(settings: Settings) -> LocalStep | None:
+    if not (spec := settings.training.step):
+        return None
+    if settings.privacy.mechanism in ("gaussian", "laplace"):
+        raise InputError(
+            f"{settings.privacy.mechanism} takes its own steps, so it cannot take training.step."
+        )
+    found: object = plugins.find(spec, {})
+    step = found() if callable(found) else found
+    if not isinstance(step, LocalStep):
+        raise InputError(f"{spec} must be a subclass of roadfed.LocalStep.")
+    return step
 
 
 def _device(training: TrainingSettings, is_live: bool) -> str:

@@ -1,7 +1,13 @@
 """The built-in models, and the loading of a user's. Each takes `(input_shape, outputs)`."""
 
+import copy
+import inspect
 import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
+import safetensors.torch
 import torch
 from torch import nn
 
@@ -9,6 +15,7 @@ from learning import plugins
 from learning.errors import InputError
 from learning.features import FEATURES, OrientedGradients
 from learning.forecaster import forecaster
+from learning.given import Given
 from learning.streams import stream, torch_seed, torch_seeded
 
 Shape = tuple[int, ...]
@@ -118,11 +125,32 @@ def _initialised(*layers: nn.Module) -> nn.Module:
     return nn.Sequential(*layers)
 
 
+def _built(build: Callable[..., Any], input_shape: Shape, outputs: int) -> Any:
+    """A module is copied, so that the user's own is left as it is. A class may need no arguments."""
+    if isinstance(build, nn.Module):
+        return copy.deepcopy(build).cpu()
+    first = next(iter(inspect.signature(build).parameters.values()), None)
+    takes_none = first is None or (first.default is not first.empty and "shape" not in first.name)
+    return build() if takes_none else build(input_shape, outputs)
+
+
+def load_weights(model: nn.Module, source: str) -> None:
+    """From a `state_dict`, a safetensors file, a run folder, or a PyTorch file that holds only tensors."""
+    path = Path(source) / "model.safetensors" if Path(source).is_dir() else Path(source)
+    with plugins.blamed_on(f"model.weights = {source}", "loading them"):
+        if isinstance(source, Given):
+            weights = source.value.state_dict() if isinstance(source.value, nn.Module) else source.value
+        elif path.suffix.lower() == ".safetensors":
+            weights = safetensors.torch.load_file(path)
+        else:
+            weights = torch.load(path, map_location="cpu", weights_only=True)
+        model.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
+
+
 def build_model(name: str, input_shape: Shape, outputs: int, seed: int = 0) -> nn.Module:
     """The model of that name or `file.py:build`, with initial weights drawn from `seed`."""
     with torch_seeded(torch_seed(stream(seed, "weights"))), plugins.blamed_on(name, "building the model"):
-        build = plugins.find(name, BUILT_IN)
-        model = build(tuple(input_shape), outputs)
+        model = _built(plugins.find(name, BUILT_IN), tuple(input_shape), outputs)
         if not isinstance(model, nn.Module):
             raise InputError(f"{name} must return a torch.nn.Module, not {type(model).__name__}.")
         if isinstance(model, torch.jit.ScriptModule):

@@ -51,3 +51,14 @@ def blamed_on(spec: str, doing: str) -> Iterator[None]:
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
         where = f"{file}, line {lines[-1]}" if lines else spec
         raise InputError(f"{where}: {doing} raised {type(error).__name__}: {error}") from error
+
+
+def neighbours(folder: Path) -> dict[str, Path]:
+    """The modules that have been imported from a folder of users' files, by name."""
+    files = {name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if module}
+    return {
+        name: Path(file)
+        for name, file in files.items()
+        if isinstance(file, str)
+        and file.removesuffix(".py").removesuffix("/__init__") == str(folder / name.replace(".", "/"))
+    }

@@ -82,10 +82,14 @@ def name_or_plugin(*names: str) -> WrapValidator:
         if file.endswith(".py") and attribute.isidentifier():
             return f"{_absolute(file, info)}:{attribute}"
         if value.lower() not in names:
-            raise ValueError(f'is not known. {nearest(value, names)} Your own is named "file.py:name".')
+            raise ValueError(
+                f'is not known. {nearest(value, names)} Your own is named "file.py:name".'
+                if names
+                else 'should be "file.py:name"'
+            )
         return value.lower()
 
-    return _or_object(resolve, callable)
+    return _or_object(resolve, lambda value: callable(value) or hasattr(value, "loss"))
 
 
 def _or_object(resolve: Callable[[str, ValidationInfo], str], fits: Callable[[Any], bool]) -> WrapValidator:

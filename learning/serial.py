@@ -9,6 +9,7 @@ from learning.anatomy import weights_of
 from learning.arrays import Arrays
 from learning.loss import losses
 from learning.records import Records
+from learning.step import LocalStep
 from learning.task import Gate, Lesson, descend
 
 
@@ -24,6 +25,23 @@ def outputs_of(model: nn.Module, x: torch.Tensor) -> torch.Tensor:
     """A lone record goes in twice, for models that cannot take one."""
     outputs: torch.Tensor = model(x) if len(x) > 1 else model(torch.cat([x, x]))[:1]
     return outputs
+
+
+def train_with(step: LocalStep, model: nn.Module, records: Records, lesson: Lesson, device: str) -> Arrays:
+    task = lesson.task
+    model = with_weights(model, task.state).to(device).train()
+    start = {name: value.clone() for name, value in model.state_dict().items()}
+    optimiser = step.optimiser([p for p in model.parameters() if p.requires_grad], task)
+    rates = [group["lr"] for group in optimiser.param_groups]
+    for epoch, batches in enumerate(lesson.epochs):
+        for group, rate in zip(optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate * task.slowing(epoch)
+        for rows in batches:
+            x, y = (part.to(device) for part in records.batch(rows))
+            optimiser.zero_grad()
+            step.loss(model, x, y, start).backward()
+            optimiser.step()
+    return weights_of(model)
 
 
 def train_serial(

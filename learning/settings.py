@@ -13,7 +13,7 @@ MODELS = ("mlp", "lenet5", "conv2", "conv8", "oriented-gradients", "forecaster")
 class DataSettings(Section, title="data"):
     source: Annotated[str, name_or_path(*DATA_SETS)] = Field(
         default="mnist-sample",
-        description="A [built-in data set](#data), an IDX folder, an `.npz` or a [table](tables.md).",
+        description="A [data set](data.md) by name, a folder, an `.npz` or a [table](tables.md).",
     )
     partition: Literal["iid", "dirichlet", "shards", "location", "column"] | None = Field(
         default=None,
@@ -47,6 +47,9 @@ class DataSettings(Section, title="data"):
     public: int = Field(
         default=200, ge=0, description="How many validation records may guide relevance or `fltrust`."
     )
+    image_size: int | None = Field(
+        default=None, ge=1, le=4096, description="The side that a [folder's images](data.md) are resized to."
+    )
     target: str | None = Field(default=None, description="A table's column to predict.")
     time: str | None = Field(default=None, description="A table's column of times. It makes a time series.")
     group: str | None = Field(default=None, description="A table's column that says whose row it is.")
@@ -78,6 +81,9 @@ class ModelSettings(Section, title="model"):
     name: Annotated[str, name_or_plugin(*MODELS)] = Field(
         default="lenet5", description="A [built-in model](plugins.md#a-model), or `file.py:build`."
     )
+    weights: Annotated[str, name_or_path()] | None = Field(
+        default=None, description="[Initial weights](plugins.md#initial-weights): a file, or a run folder."
+    )
 
 
 class TrainingSettings(Section, title="training"):
@@ -93,8 +99,14 @@ class TrainingSettings(Section, title="training"):
     deadline: float = Field(
         default=60.0, ge=0.001, le=1e7, description="Seconds after which a round takes no more updates."
     )
-    selection: Literal["dwell", "random"] = Field(
-        default="dwell", description="`dwell` [prefers](coping.md#selection) vehicles that stay; `random`."
+    selection: Annotated[str, name_or_plugin("dwell", "random")] = Field(
+        default="dwell", description="[`dwell`](coping.md#selection), `random` or `file.py:name`."
+    )
+    step: Annotated[str, name_or_plugin()] | None = Field(
+        default=None, description="Your own [loss and optimiser](plugins.md#a-local-step), as `file.py:name`."
+    )
+    metric: Annotated[str, name_or_plugin()] | None = Field(
+        default=None, description="Your own [measure](plugins.md#a-metric) on the test records."
     )
     compression: Literal["none", "float16", "8-bit"] | None = Field(
         default=None,

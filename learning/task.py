@@ -42,7 +42,10 @@ class Task:
     """With input noise: what to train on in place of the holder's own records."""
 
     def rate(self, epoch: int) -> float:
-        return self.learning_rate * ((1 + math.cos(math.pi * epoch / self.epochs)) / 2 if self.cosine else 1)
+        return self.learning_rate * self.slowing(epoch)
+
+    def slowing(self, epoch: int) -> float:
+        return (1 + math.cos(math.pi * epoch / self.epochs)) / 2 if self.cosine else 1
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A model and its data: local training by the fastest path that is right, and evaluation."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +16,8 @@ from learning.cores import side_by_side
 from learning.features import encoded, split
 from learning.records import Records, joined
 from learning.score import Score
-from learning.serial import outputs_of, train_serial, with_weights
+from learning.serial import outputs_of, train_serial, train_with, with_weights
+from learning.step import LocalStep
 from learning.streams import stream, torch_seed, torch_seeded
 from learning.task import Gate, Lesson, Task
 from learning.tracing import CohortForm, Unbatchable
@@ -34,8 +36,10 @@ class Trainer:
         shards: Mapping[str, Array],
         seed: int,
         why_serial: str | None,
+        step: LocalStep | None = None,
     ) -> None:
         self.model, self.records, self.shards, self.seed = model, records, shards, seed
+        self.step = step
         self.front, self.body = split(model)
         """The model's fixed features, if it has any, and the part that trains."""
         self._examples = self.encoded(records.subset(np.arange(7) % len(records)))
@@ -184,11 +188,14 @@ class Trainer:
         return Lesson(task, epochs, torch_seed(rng))
 
     def _train_alone(self, records: Records, lesson: Lesson, gate: Gate | None = None) -> Arrays:
-        device = "cpu" if gate else self.device
-        if not self.anatomy.draws_randomly:
-            return train_serial(self.body, records, lesson, gate, device)
-        with torch_seeded(lesson.seed):
-            return train_serial(self.body, records, lesson, gate, device)
+        with (
+            torch_seeded(lesson.seed)
+            if self.anatomy.draws_randomly or self.step
+            else contextlib.nullcontext()
+        ):
+            if self.step:
+                return train_with(self.step, self.body, records, lesson, self.device)
+            return train_serial(self.body, records, lesson, gate, "cpu" if gate else self.device)
 
     def _trial(self) -> list[Lesson]:
         """Two short, unequal lessons, which bring out a model's faults before a run starts."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from learning.fedavg import FedAvg
     from learning.models import build_model
     from learning.records import Records
+    from learning.step import LocalStep
     from learning.task import Task
     from roadfed.auditing import audit
     from roadfed.checking import check
@@ -26,16 +27,19 @@ if TYPE_CHECKING:
     from roadfed.result import Result
     from roadfed.running import run
     from roadfed.tuning import tune
+    from rsu_edge.selection import Candidate
     from scenarios.journal import Round
     from scenarios.schema import Scenario
 
 __all__ = [
     "Algorithm",
     "Attack",
+    "Candidate",
     "Defence",
     "FedAvg",
     "Hearing",
     "InputError",
+    "LocalStep",
     "Records",
     "Result",
     "Round",
@@ -55,6 +59,8 @@ _HOMES = {
     "Algorithm": "learning.algorithm",
     "Attack": "learning.attacks.attack",
     "Defence": "learning.defences.defence",
+    "Candidate": "rsu_edge.selection",
+    "LocalStep": "learning.step",
     "Hearing": "learning.defences.defence",
     "Records": "learning.records",
     "Verdict": "learning.defences.defence",

@@ -9,19 +9,20 @@ import numpy as np
 import pandas as pd
 import safetensors
 import safetensors.numpy
+import tomlkit
 import torch
 
 from cloud.node import MODEL_FILE
 from learning.arrays import Array
 from learning.data import read_inputs
 from learning.errors import InputError
+from learning.given import PREFIX, Given
 from learning.models import build_model
 from learning.serial import outputs_of, with_weights
 from learning.tabular.recipe import Questions, Recipe
 from learning.text import read_text
 from roadfed.asking import LIVE_FILE, Service
 from roadfed.folder import RECIPE_FILE, read_summary
-from scenarios.schema import Scenario
 
 BATCH = 256
 
@@ -31,8 +32,12 @@ def predict(
     inputs: str | os.PathLike[str],
     rsu: str | None = None,
     broker: str | None = None,
+    model: object = None,
 ) -> pd.DataFrame:
-    """A row for each answer. With `rsu`, that RSU of the live run in `folder` gives them."""
+    """A row for each answer. With `rsu`, that RSU of the live run in `folder` gives them.
+
+    `model` is for a run whose model was a Python object: pass it again.
+    """
     folder, inputs = Path(folder).expanduser(), Path(inputs).expanduser()
     if broker and not rsu:
         raise InputError("--broker is for asking a live RSU. Name one with --rsu.")
@@ -49,7 +54,7 @@ def predict(
         with ThreadPoolExecutor(1) as thread:
             outputs, _ = thread.submit(asyncio.run, service.ask(rsu, x, broker)).result()
     else:
-        outputs = _from_model(folder, x, count)
+        outputs = _from_model(folder, x, count, model)
     if questions:
         return questions.answers(outputs)
     best = torch.tensor(outputs).softmax(1).max(1)
@@ -65,8 +70,11 @@ def _from_table(folder: Path, inputs: Path) -> Questions:
     return recipe.questions(inputs)
 
 
-def _from_model(folder: Path, x: Array, outputs: int) -> Array:
-    name = Scenario.load(folder / "scenario.toml").model.name
+def _from_model(folder: Path, x: Array, outputs: int, given: object) -> Array:
+    name = str(tomlkit.parse(read_text(folder / "scenario.toml")).unwrap()["model"]["name"])
+    if name.startswith(PREFIX) and given is None:
+        raise InputError(f"The model of {folder} was the Python object {name}. Pass it to predict as model=.")
+    name = name if given is None else Given.of(given)
     blank = build_model(name, x.shape[1:], outputs)
     try:
         model = with_weights(blank, safetensors.numpy.load((folder / MODEL_FILE).read_bytes())).eval()

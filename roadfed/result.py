@@ -32,12 +32,12 @@ TABLES = ("rounds", "updates", "transfers", "contacts", "vehicles", "classes", "
 EXTRA_TABLES = ("outages", "jobs", "relevance", "groups", "predictions")
 """Written only where they have rows."""
 SUMMARY_KEYS = """
-    format_version roadfed_version mode ending message rounds accuracy loss mae errors attack_success_rate
-    attacking_vehicles attacking_rsus vehicle_accuracy_std vehicle_accuracy_min epsilon delta epsilon_realised
-    noise holders_per_record public_accuracy better_than_chance alarms predictions simulated_seconds
-    wall_seconds bytes_up bytes_down updates_accepted updates_lost updates_lost_by_fate vehicles_seen
-    handovers coverage median_contact_seconds aggregation compression engine engine_note mean_cohort
-    connect_seconds machines_missing input_shape outputs model_sha256
+    format_version roadfed_version mode ending message rounds accuracy loss mae metric errors
+    attack_success_rate attacking_vehicles attacking_rsus vehicle_accuracy_std vehicle_accuracy_min epsilon
+    delta epsilon_realised noise holders_per_record public_accuracy better_than_chance alarms predictions
+    simulated_seconds wall_seconds bytes_up bytes_down updates_accepted updates_lost updates_lost_by_fate
+    vehicles_seen handovers coverage median_contact_seconds aggregation compression engine engine_note
+    mean_cohort connect_seconds machines_missing input_shape outputs model_sha256
 """
 
 RIVALS = {
@@ -120,6 +120,7 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "accuracy": score.accuracy if score else None,
         "loss": _finite(score.loss if score else None),
         "mae": _finite(score.mae if score else None),
+        "metric": _finite(journal.rounds[-1].metric if journal.rounds else None),
         "errors": compared,
         "attack_success_rate": success,
         "attacking_vehicles": len(learner.adversary.vehicles),
@@ -151,6 +152,8 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "model_sha256": hashlib.sha256(journal.files[MODEL_FILE]).hexdigest(),
     }
     summary = summary_of(**figures)
+    if learner.elsewhere:
+        summary["message"] += f" {len(learner.elsewhere)} holders learnt from their machines' own data."
     if summary["better_than_chance"] is False and summary["updates_accepted"]:
         summary["message"] += DROWNED
     return Result(
@@ -181,6 +184,7 @@ def _final_scores(learner: Learner, journal: Journal, weights: Arrays) -> tuple[
     """The final model's test score and attack success, which also complete the last round's row."""
     try:
         score, success = learner.trainer.evaluate(weights, learner.data.test), learner.attack_success(weights)
+        metric = learner.measure(score)
     except Exception as error:  # A user's model that broke the run must not also lose its results.
         log.warning("The final model could not be evaluated: %s", error)
         return None, None
@@ -190,6 +194,7 @@ def _final_scores(learner: Learner, journal: Journal, weights: Arrays) -> tuple[
             accuracy=score.accuracy,
             loss=score.loss,
             mae=score.mae,
+            metric=metric,
             attack_success_rate=success,
         )
     return score, success

@@ -120,6 +120,7 @@ def vehicles(
     table = pd.DataFrame(rows, columns=["vehicle", "attacker", "samples", "accuracy"])
     accepted = fates.loc[fates["fate"] == "accepted", "vehicle"].value_counts()
     return table.assign(
+        own_data=[name in learner.elsewhere for name in learner.shards],
         profile=[profiles[name] for name in learner.shards],
         updates_accepted=accepted.reindex(table["vehicle"], fill_value=0).to_numpy(),
         trust=fates.groupby("vehicle")["trust"].last().reindex(table["vehicle"]).to_numpy(),

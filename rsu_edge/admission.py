@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from broker.contract import Seconds
+from broker.topics import name_of
+from rsu_edge.selection import Candidate, Rule
 
 FIRST_GUESS: Seconds = 3.0
 MARGIN = 2.0
@@ -20,6 +22,8 @@ class Admission:
 
     capacity: int
     rng: np.random.Generator
+    rule: Rule | None = None
+    turns: dict[str, int] = field(default_factory=dict)
     attached: dict[str, Seconds] = field(default_factory=dict)
     """When each expects to leave. The one that has gone longest without a slot comes first."""
     waiting: list[tuple[Seconds, str]] = field(default_factory=list)
@@ -38,6 +42,7 @@ class Admission:
     def detach(self, vehicle: str) -> None:
         self.release(vehicle)
         self.attached.pop(vehicle, None)
+        self.turns.pop(vehicle, None)
 
     def queue(self, vehicle: str, has_place: bool) -> None:
         if has_place:
@@ -76,6 +81,7 @@ class Admission:
                 self.places -= 1
             self.release(vehicle)
             self.serving[vehicle], self.attached[vehicle] = now, self.attached.pop(vehicle)
+            self.turns[vehicle] = self.turns.get(vehicle, 0) + 1
             admitted.append(vehicle)
         return admitted
 
@@ -93,6 +99,12 @@ class Admission:
 
     def _choose(self, now: Seconds) -> str:
         """Of those that stay: by lot, or in turn if all have a place. Failing them, who stays longest."""
+        if self.rule:
+            candidates = [
+                Candidate(name_of(v), max(leaves - now, 0), self.turns.get(v, 0))
+                for leaves, v in self.waiting
+            ]
+            return self.waiting[self.rule.choose(candidates, self.rng)][1]
         first = self.leaving(now)
         if self.places < len(self.waiting) - first:
             return self.waiting[first + int(self.rng.integers(len(self.waiting) - first))][1]

@@ -95,7 +95,7 @@ class Cast(Troupe):
 
     @cached_property
     def timetable(self) -> Timetable:
-        return Timetable(self.world, glances=self.scenario.training.selection == "dwell" and not self.serves)
+        return Timetable(self.world, glances=self.scenario.training.selection != "random" and not self.serves)
 
     def _chunks(self) -> Chunks:
         world, given = self.world, self.scenario.radio.chunk_bytes
@@ -116,6 +116,8 @@ class Cast(Troupe):
             return "each holder clips its own records' gradients"
         if self.serves or self.live:
             return f"each {'RSU' if self.serves else 'live vehicle'} trains for itself"
+        if self.scenario.training.step:
+            return "training.step is the user's own"
         if self.scenario.training.device == "cuda":
             return "cohorts train on the CPU alone"
         return 'training.engine is "serial"' if self.scenario.training.engine == "serial" else None
@@ -175,6 +177,8 @@ class Cast(Troupe):
             found["training"]["learning_rate"] = self.steering.rates[self.steering.level]
         if privacy := learner.privacy:
             found["privacy"] = {"participations": privacy.terms.releases, "records": privacy.setting.records}
+        if self.casting.vehicles and scenario.mobility.path:
+            found["fleet"] = {"vehicles": self.scenario.fleet.vehicles}  # A count would draw other tracks.
         return scenario.changed(**found)
 
 

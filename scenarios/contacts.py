@@ -140,6 +140,8 @@ def _leaving(
 
 def _better(own: Array, other: Array, velocity: Array, nearer: float, content: float) -> Array:
     """How long until the other RSU is enough nearer, with the vehicle's own beyond `content`."""
+    if not nearer:  # Or rounding would hand over a vehicle that drives right under the other.
+        return np.full(len(own), np.inf)
     k = nearer**2
     first, last = negative(
         (1 - k) * dot(velocity, velocity),

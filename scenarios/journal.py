@@ -43,6 +43,7 @@ class Round:
     level: float | None
     alarm: bool
     version: int
+    metric: float | None
 
 
 @dataclass

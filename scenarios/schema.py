@@ -149,7 +149,11 @@ class Scenario(Section):
 def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        is_section = isinstance(value, Mapping) and f"{prefix}{key}" not in (*TABLES, "data.source")
+        is_section = isinstance(value, Mapping) and f"{prefix}{key}" not in (
+            *TABLES,
+            "data.source",
+            "model.weights",
+        )
         flat |= _flat(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
     return flat
 

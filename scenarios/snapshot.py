@@ -48,7 +48,7 @@ def save(state: State) -> bytes:
             kind.__module__,
             kind.__name__,
             number,
-            {k: plain(v) for k, v in vars(value).items()},
+            {k: plain(v) for k, v in vars(value).items() if not k.startswith("_")},
         ]
 
     data: bytes = msgpack.packb(plain(state))

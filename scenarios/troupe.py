@@ -1,5 +1,6 @@
 """Makes a run's vehicles and RSUs. It needs no world, so a board can have one."""
 
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -9,6 +10,7 @@ from broker.courier import Courier
 from broker.node import CourierNode
 from broker.parcel import packed_size
 from broker.topics import name_of
+from learning import plugins
 from learning.errors import InputError
 from learning.learner import Learner
 from learning.privacy.ledger import Ledger, Recall
@@ -16,6 +18,7 @@ from learning.streams import stream
 from rsu_edge.admission import Admission
 from rsu_edge.edge_rounds import EdgeRoundsRsu
 from rsu_edge.node import Rsu
+from rsu_edge.selection import Candidate, Rule
 from rsu_edge.service import ServingRsu
 from scenarios.schema import Scenario
 from vehicle_obu.asker import Asker
@@ -31,12 +34,18 @@ class Troupe:
         """`questions` gives what a vehicle of the edge service asks about."""
         self.scenario, self.learner, self.chunks, self.questions = scenario, learner, chunks, questions
         self.serves, self.update_bytes = scenario.edge.mode == "train", packed_size(learner.blank_upload)
+        self._rule = Rule(scenario.training.selection) if ":" in scenario.training.selection else None
+        if self._rule:
+            with plugins.blamed_on(self._rule.spec, "choosing"):
+                self._rule.choose([Candidate("a", 1.0, 0), Candidate("b", math.inf, 1)], stream(0, "trial"))
         if self.serves and scenario.edge.drop and learner.privacy:
             raise InputError("edge.drop tests the model on private records, without noise. Unset it.")
 
     def rsu(self, address: str, recall: Recall, now: Seconds = 0.0) -> Rsu:
         scenario, training = self.scenario, self.learner.training
-        admission = Admission(scenario.rsus.capacity, stream(scenario.seed, "invitations", address))
+        admission = Admission(
+            scenario.rsus.capacity, stream(scenario.seed, "invitations", address), self._rule
+        )
         parts = self.courier(now), address, self.update_bytes, admission, training.deadline, training.grace
         if self.serves:
             first = scenario.edge.seconds_until(self.learner.first_moment(name_of(address)))

@@ -16,14 +16,16 @@ SLACK = 1e-9
 class Account:
     def __init__(self, bundle: Bundle, order: Order) -> None:
         self._limits, self._root = bundle.manifest.limits, bundle.path / STATE / "ledgers"
+        self._rehearsal: dict[str, bytes] | None = None if order.own_data else {}
+        """A timing study reads only data that the operator has, so it costs nothing and keeps no ledger."""
         # An order that repeats a run's name with other settings or shards is another run, and pays again.
-        terms = repr((order.settings, order.records, order.holders, order.in_tranches, order.own_data))
+        terms = repr((order.settings, order.records, order.holders, order.in_tranches))
         self._folder = self._root / f"{order.run}-{hashlib.sha256(terms.encode()).hexdigest()[:16]}"
 
     def check(self, troupe: Troupe, holders: list[str]) -> None:
         """Raises `InputError` for a run that could take a holder beyond the machine's cap."""
         cap, privacy = self._limits.epsilon, troupe.learner.privacy
-        if cap is None or not holders:
+        if cap is None or not holders or self._rehearsal is not None:
             return
         if not privacy:
             raise InputError(
@@ -47,10 +49,15 @@ class Account:
                     )
 
     def recall(self, name: str) -> bytes | None:
+        if self._rehearsal is not None:
+            return self._rehearsal.get(name)
         path = self._folder / Path(name).name
         return path.read_bytes() if path.exists() else None
 
     def persist(self, name: str, data: bytes) -> None:
+        if self._rehearsal is not None:
+            self._rehearsal[name] = data
+            return
         self._root.mkdir(0o700, parents=True, exist_ok=True)
         write_durably(self._folder / Path(name).name, data)
 

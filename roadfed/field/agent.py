@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import math
 import signal
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
@@ -29,6 +31,7 @@ TAKEOVER: Seconds = 3.0
 """After so long without a pulse, a run gives way to another that has one."""
 ABANDONED: Seconds = 600.0
 """Long, because a vehicle hears nothing between RSUs."""
+ABANDONED_IN_REACH: Seconds = 60.0
 MOST_ENTRIES = 2000
 
 log = logging.getLogger("roadfed.node")
@@ -38,6 +41,7 @@ def serve(path: Path) -> None:
     """Until SIGTERM or Ctrl-C. A job that is still training then is left to the caller's exit."""
     Bundle(path).check_clock()
     allow_many_sockets()
+    sys.dont_write_bytecode = True  # Cached bytecode would hide a file deployed within the same second.
     with _only_one(path), single_threaded_torch():
         loop = asyncio.new_event_loop()
         loop.run_until_complete(quietly(_serve(path)))
@@ -122,10 +126,12 @@ class Agent:
         self._pulse: Pulse | None = None
         """The last of the run that it has a part in."""
         self._changed, self._said = asyncio.Event(), set[str]()
+        self._connected = math.inf
+        """Since when."""
         self._device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
         endpoints = [bundle.login(self._me, broker) for broker in bundle.brokers()]
         identifier = hashlib.sha256(endpoints[0].secret).hexdigest()[:23]
-        calls = self._link_up, self._said.clear, self._hear, self._warn
+        calls = self._link_up, self._link_down, self._hear, self._warn
         self._link = Connection(endpoints, identifier, None, False, *calls)
         control.build()
 
@@ -152,11 +158,19 @@ class Agent:
             await asyncio.wait([link], timeout=1)
 
     def forget_abandoned(self) -> None:
-        if self._part and time.monotonic() - self._part.last_pulse > ABANDONED:
+        if not self._part:
+            return
+        now, heard = time.monotonic(), self._part.last_pulse
+        if now - heard > ABANDONED or now - max(heard, self._connected) > ABANDONED_IN_REACH:
             self._part.end("failed", "the operator fell silent")
             self._part = None
 
+    def _link_down(self) -> None:
+        self._said.clear()
+        self._connected = math.inf
+
     def _link_up(self) -> None:
+        self._connected = time.monotonic()
         log.info("%s is connected, and waits for runs.", self.bundle.manifest.machine)
         for recipient in (self._me, topics.EVERYONE):
             self._link.subscribe(control.topic(recipient, topics.CLOUD))

@@ -50,6 +50,8 @@ class Pulse:
     is_over: bool
     heard: dict[str, int]
     """By a machine's `life`, how many of its entries have arrived."""
+    most_samples: int = 1
+    """The largest record count that is believed."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,6 @@ class Records:
     """Packed arrays: the validation rows under "", and the shards that this machine needs, by holder."""
     public: bytes
     """Packed arrays, `x` and `y`: the public records, where they guide the noise."""
-    most_samples: int
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Order:
     settings: dict[str, Any]
     """Files are named without their folders."""
     code: dict[str, str]
-    """The SHA-256 of each of the user's files that the settings name."""
+    """The SHA-256 of each of the user's files that the settings name, and of those that they import."""
     records: Records
     holders: tuple[str, ...]
     relays: tuple[str, ...]

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import statistics
 import time
+from collections import Counter
 from collections.abc import Collection
 
 from broker import topics
@@ -14,7 +15,7 @@ from broker.records import UpdateSeen
 from broker.topics import address
 from learning.errors import InputError
 from roadfed.field import control
-from roadfed.field.control import Report
+from roadfed.field.control import Pulse, Report
 from roadfed.field.orders import orders
 from roadfed.field.testbed import Heard, Line, Testbed
 from scenarios.cast import Cast
@@ -31,6 +32,7 @@ LARGEST_CLAIM = 4
 WHY = {
     "silent": "it does not answer",
     "idle": "it does not take the order, so its bundle may be out of date",
+    "again": "it started again, so some of its records may be lost",
     "busy": "it is busy with another run",
     "another version": "It has another version of roadfed. Run: roadfed testbed deploy DIR",
 }
@@ -89,6 +91,7 @@ class TestbedCrew(Crew):
         if cast.scenario.privacy.ledger:
             raise InputError("On a testbed each machine keeps its own ledgers. Unset privacy.ledger.")
         self._cast, self._scribe, self._speed = cast, scribe, speed
+        self._largest_shard = cast.learner.most_samples
 
     def endpoint(self, node: str, link: str) -> Endpoint:
         return self._testbed.endpoint(node, link)
@@ -115,7 +118,6 @@ class TestbedCrew(Crew):
                     f"Waiting up to {self._wait:g} s for the machines. `roadfed testbed status` shows them."
                 )
             await self._until_news()
-        self._count_own_records()
 
     def start(self, clock: RunClock) -> None:
         self._clock, self._scribe.journal.machines = clock, {}
@@ -141,6 +143,10 @@ class TestbedCrew(Crew):
         journal = self._scribe.journal
         if journal.machines is not None:
             journal.machines = {name: self._why(name) for name in self._parts if self._state(name) != "done"}
+            lives = Counter(machine for machine, _ in self._counts)
+            journal.machines |= {
+                name: WHY["again"] for name in lives.keys() - journal.machines.keys() if lives[name] > 1
+            }
             journal.vehicles_seen += sum(
                 {machine: own[0] for (machine, _), own in self._counts.items()}.values()
             )
@@ -161,18 +167,12 @@ class TestbedCrew(Crew):
         self._cast.absent = frozenset(node for name in missing for node in self._parts[name])
         self._say(f"Starting without {len(missing)} of the machines, which can still join. {problem}")
 
-    def _count_own_records(self) -> None:
-        learner = self._cast.learner
-        counts = {
-            holder: count
-            for name, heard in self._heard.items()
-            for holder, count in heard.report.samples.items()
-            if holder in map(topics.name_of, self._parts[name])
-        }
-        learner.elsewhere = counts
-        if counts:
-            largest = min(max(counts.values()), int(LARGEST_CLAIM * statistics.median(counts.values())))
-            learner.most_samples = max(learner.most_samples, largest)
+    def _count_own_records(self, machine: str, claimed: dict[str, int]) -> None:
+        learner, own = self._cast.learner, set(map(topics.name_of, self._parts[machine]))
+        learner.elsewhere = {**learner.elsewhere, **{name: claimed[name] for name in own & claimed.keys()}}
+        if counts := learner.elsewhere.values():
+            largest = min(max(counts), int(LARGEST_CLAIM * statistics.median(counts)))
+            learner.most_samples = max(self._largest_shard, largest)
 
     def _hear(self, machine: str, report: Report) -> None:
         if report.run != self._run or machine not in self._parts:
@@ -180,6 +180,8 @@ class TestbedCrew(Crew):
         before, now = self._state(machine), time.monotonic()
         self._heard[machine] = Heard(report, now)
         self._news.set()
+        if not report.samples.items() <= self._cast.learner.elsewhere.items():
+            self._count_own_records(machine, report.samples)
         if report.state == "idle" and not self._is_over:
             if before != "idle" or now - self._ordered.get(machine, 0) > ORDER_AGAIN:
                 self._ordered[machine] = now
@@ -232,7 +234,8 @@ class TestbedCrew(Crew):
             log.warning(warning)
 
     def _pulse(self) -> None:
-        self._line.pulse(self._run, self._clock() if self._clock else None, self._is_over, self._entries)
+        elapsed, most = self._clock() if self._clock else None, self._cast.learner.most_samples
+        self._line.pulse(Pulse(self._run, time.monotonic(), elapsed, self._is_over, self._entries, most))
 
     async def _beat(self) -> None:
         while True:

@@ -8,7 +8,9 @@ import numpy as np
 
 from broker.parcel import pack_arrays
 from broker.topics import name_of
+from learning import plugins
 from learning.errors import InputError
+from learning.given import Given
 from learning.privacy.inputs import InputNoise
 from roadfed.field import control
 from roadfed.field.control import Order, Records
@@ -16,7 +18,11 @@ from roadfed.field.preparing import CODE, SECTIONS, checksum
 from scenarios.cast import Cast
 from scenarios.changes import whose
 
-CLOUDS_OWN = {"training": {"target_accuracy", "target_mae"}, "privacy": {"policy", "ledger"}}
+CLOUDS_OWN = {
+    "model": {"weights"},
+    "training": {"target_accuracy", "target_mae", "metric"},
+    "privacy": {"policy", "ledger"},
+}
 
 
 def orders(
@@ -42,7 +48,6 @@ def orders(
             *facts,
             pack_arrays({holder: np.asarray(shard, np.int32) for holder, shard in rows.items()}),
             pack_arrays({"x": public.x, "y": public.y} if public is not None else {}),
-            learner.most_samples,
         )
         order = Order(
             run,
@@ -76,13 +81,19 @@ def _settings(cast: Cast) -> tuple[dict[str, Any], dict[str, str]]:
     settings = scenario.model_dump(include={"seed", *SECTIONS}, exclude=CLOUDS_OWN, exclude_none=True)
     settings["rsus"], code = {"capacity": scenario.rsus.capacity}, dict[str, str]()
     settings["data"]["source"] = Path(scenario.data.source).name
+    for section, key in (*CODE, ("data", "source")):
+        if isinstance(getattr(getattr(scenario, section), key), Given):
+            raise InputError(
+                f"{section}.{key} is a Python object, and only files can be deployed. Name a file."
+            )
     for section, key in CODE:
-        file, _, name = settings[section][key].rpartition(":")
+        file, _, name = settings[section].get(key, "").rpartition(":")
         if file:
-            digest = control.digest([Path(file)])
-            if code.setdefault(Path(file).name, digest) != digest:
-                raise InputError(
-                    f"Two files are called {Path(file).name}, and a machine has one folder. Rename one."
-                )
-            settings[section][key] = f"{Path(file).name}:{name}"
+            for own in (path := Path(file), *plugins.neighbours(path.parent).values()):
+                known, digest = own.relative_to(path.parent).as_posix(), control.digest([own])
+                if code.setdefault(known, digest) != digest:
+                    raise InputError(
+                        f"Two files are called {known}, and a machine has one folder. Rename one."
+                    )
+            settings[section][key] = f"{path.name}:{name}"
     return settings, code

@@ -64,6 +64,8 @@ class Part:
     def hear(self, pulse: Pulse) -> None:
         self.last_pulse, heard = time.monotonic(), max(pulse.heard.get(self.life, 0), self.first)
         self.entries, self.first = self.entries[heard - self.first :], heard
+        if self.troupe:
+            self.troupe.learner.most_samples = pulse.most_samples
         if pulse.is_over:
             self.end("done")
         elif pulse.elapsed is not None and self.state == "ready":

@@ -1,6 +1,10 @@
 """From an order to a machine's nodes, within the machine's own limits. A refusal is an `InputError`."""
 
 import functools
+import gc
+import importlib
+import logging
+import sys
 import zlib
 from pathlib import Path
 
@@ -9,6 +13,7 @@ from pydantic import ValidationError
 
 from broker.parcel import unpack_arrays
 from broker.topics import name_of, role_of
+from learning import plugins
 from learning.arrays import Array
 from learning.data import data_for, read_own
 from learning.errors import InputError
@@ -23,9 +28,18 @@ from scenarios.schema import Scenario
 from scenarios.troupe import Troupe
 
 SECTIONS = ("data", "model", "training", "attack", "defence", "privacy", "edge")
-CODE = (("model", "name"), ("training", "algorithm"), ("attack", "kind"), ("defence", "kind"))
+CODE = (
+    ("model", "name"),
+    ("training", "algorithm"),
+    ("attack", "kind"),
+    ("defence", "kind"),
+    ("training", "step"),
+    ("training", "selection"),
+)
 """The settings that can name a user's file."""
 SEND_IT = "Send it with: roadfed testbed deploy DIR --file"
+
+log = logging.getLogger("roadfed.node")
 
 
 def checksum(data: DataSet) -> int:
@@ -39,7 +53,13 @@ def own_holders(order: Order) -> list[str]:
 
 
 def prepare(bundle: Bundle, order: Order) -> Troupe:
-    scenario, holders = _scenario(bundle, order), own_holders(order)
+    files = (bundle.path / FILES).resolve()
+    # The last run's are let go: its code may have been deployed again, and its learner is in cycles.
+    for name in plugins.neighbours(files):
+        del sys.modules[name]
+    importlib.invalidate_caches()
+    gc.collect()
+    scenario, holders = _scenario(files, order), own_holders(order)
     has_own = bool(holders and order.own_data and bundle.manifest.limits.data)
     if holders and not has_own:
         data, rows = _shared(bundle, scenario, order), dict(unpack_arrays(order.records.rows))
@@ -58,13 +78,14 @@ def prepare(bundle: Bundle, order: Order) -> Troupe:
         in_tranches=order.in_tranches,
         dealt=(rows[""], [rows.get(holder, elsewhere) for holder in order.holders]),
     )
-    learner.most_samples = order.records.most_samples
+    for path in plugins.neighbours(files).values():
+        _check_code(path, files, order)
     if has_own:
         learner.elsewhere = {holder: learner.samples(holder) for holder in holders}
     return Troupe(scenario, learner, order.chunks, order.questions.__getitem__)
 
 
-def _scenario(bundle: Bundle, order: Order) -> Scenario:
+def _scenario(files: Path, order: Order) -> Scenario:
     """Whatever path an order gives, it names a file that was deployed."""
     if order.build != control.build():
         raise InputError(
@@ -73,18 +94,22 @@ def _scenario(bundle: Bundle, order: Order) -> Scenario:
         )
     settings = {key: order.settings[key] for key in ("seed", "rsus", *SECTIONS)}
     for section, key in CODE:
-        file, _, name = str(settings[section][key]).rpartition(":")
+        file, _, name = str(settings[section].get(key, "")).rpartition(":")
         if file:
-            path = bundle.path / FILES / Path(file).name
-            if not path.is_file():
-                raise InputError(f"It has no {path.name}, and takes no code over MQTT. {SEND_IT} {path.name}")
-            if control.digest([path]) != order.code.get(path.name):
-                raise InputError(f"Its {path.name} is not the same as the operator's. {SEND_IT} {path.name}")
-            settings[section] = {**settings[section], key: f"{path.resolve()}:{name}"}
+            _check_code(path := files / Path(file).name, files, order)
+            settings[section] = {**settings[section], key: f"{path}:{name}"}
     try:
         return Scenario.model_validate(settings)
     except ValidationError as error:
         raise InputError(f"It cannot read the settings: {error.errors()[0]['msg']}.") from error
+
+
+def _check_code(path: Path, files: Path, order: Order) -> None:
+    name = path.relative_to(files)
+    if not path.is_file():
+        raise InputError(f"It has no {name}, and takes no code over MQTT. {SEND_IT} {name}")
+    if control.digest([path]) != order.code.get(name.as_posix()):
+        raise InputError(f"Its {name} is not the same as the operator's. {SEND_IT} {name.parts[0]}")
 
 
 def _shared(bundle: Bundle, scenario: Scenario, order: Order) -> DataSet:
@@ -95,7 +120,9 @@ def _shared(bundle: Bundle, scenario: Scenario, order: Order) -> DataSet:
     if not (found or name in DATA_SETS):
         raise InputError(f"It has no data set {name} in {' or '.join(map(str, folders))}. {SEND_IT} {name}")
     settings = scenario.data.model_copy(update={"source": str(found[0]) if found else name})
-    arguments = settings.model_dump_json(), scenario.seed, scenario.privacy.mechanism != "none"
+    # Only a table's reading depends on the run.
+    of_the_run = (scenario.seed, scenario.privacy.mechanism != "none") if settings.target else (0, False)
+    arguments = settings.model_dump_json(), *of_the_run
     for _ in range(2):
         if checksum(data := _loaded(*arguments)) == order.records.checksum:
             return data
@@ -109,17 +136,23 @@ def _loaded(settings: str, seed: int, private: bool) -> DataSet:
 
 
 def _own(bundle: Bundle, order: Order, holder: str) -> Records:
-    pattern = str(bundle.manifest.limits.data)
-    if (
-        "{name}" not in pattern
-        and len(bundle.manifest.vehicles if order.relays else bundle.manifest.rsus) > 1
-    ):
+    manifest, pattern = bundle.manifest, str(bundle.manifest.limits.data)
+    # A cap is kept by name, so the same records may not be a vehicle's in one run and an RSU's in the next.
+    holders = (
+        manifest.nodes if manifest.limits.epsilon else manifest.vehicles if order.relays else manifest.rsus
+    )
+    if "{name}" not in pattern and len(holders) > 1:
         raise InputError(f"Its holders would all have the same records. Put {{name}} in data = {pattern}.")
     if not order.records.has_classes or order.settings["data"].get("target"):
         raise InputError("Its own data is labelled arrays, and this scenario learns from a table.")
-    records = read_own(
-        _local(bundle, pattern.replace("{name}", holder)), order.records.shape, order.records.outputs
-    )
+    path = _local(bundle, pattern.replace("{name}", holder))
+    try:
+        records = read_own(path, order.records.shape, order.records.outputs)
+    except InputError as error:
+        log.error(error)  # It may quote the records, so it stays on this machine.
+        raise InputError(
+            f"{path} is missing, or does not fit the scenario's data. Its own log says why."
+        ) from None
     # An order by label would give the labels away, where records are released in tranches.
     return records.subset(stream(0, "own order").permutation(len(records)))
 

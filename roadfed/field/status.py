@@ -45,13 +45,16 @@ async def _call(testbed: Testbed) -> tuple[dict[str, dict[str, Any]], list[str]]
         if len(rows) == len(testbed.machines):
             everyone.set()
 
-    line = Line(testbed, hear, lambda: line.pulse())
+    def ask() -> None:
+        line.pulse(control.Pulse("", time.monotonic(), None, False, {}))
+
+    line = Line(testbed, hear, ask)
     async with line.open():
         for _ in range(round(PATIENCE / control.PULSE)):
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(everyone.wait(), control.PULSE)
                 break
-            line.pulse()
+            ask()
     other = {name: {"state": "another version"} for name in line.unreadable}
     return other | rows, list(line.troubles.values())
 

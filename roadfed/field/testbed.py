@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import secrets
 import tempfile
-import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,14 +71,8 @@ class Line:
                 link.close()
             await asyncio.wait(tasks, timeout=1)
 
-    def pulse(
-        self,
-        run: str = "",
-        elapsed: float | None = None,
-        is_over: bool = False,
-        heard: dict[str, int] | None = None,
-    ) -> None:
-        payload = control.encode(control.Pulse(run, time.monotonic(), elapsed, is_over, heard or {}))
+    def pulse(self, pulse: control.Pulse) -> None:
+        payload = control.encode(pulse)
         for link in self._links:
             link.publish(control.topic(topics.EVERYONE, topics.CLOUD), payload, False)
 

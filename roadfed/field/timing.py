@@ -68,7 +68,10 @@ def plan(
     def trial(scenario: Scenario, count: int, each: int) -> Trial:
         if where.testbed:
             return Trial(
-                scenario, replace(where, only=[v for own in fleets[:count] for v in own[:each]]), count, each
+                scenario,
+                replace(where, own_data=False, only=[v for own in fleets[:count] for v in own[:each]]),
+                count,
+                each,
             )
         sites = {"count": count, "positions": None, "columns": None, "units": None}
         return Trial(scenario.changed(fleet={"vehicles": count * each}, rsus=sites), where, count, each)
@@ -82,7 +85,7 @@ def plan(
             1,
             1,
         )
-        trials.append(replace(one, where=replace(one.where, own_data=False), is_of_transfers=True))
+        trials.append(replace(one, is_of_transfers=True))
     return trials
 
 

@@ -9,7 +9,7 @@ import pytest
 from learning.anatomy import weights_of
 from learning.packing import Packing
 from learning.task import Task
-from roadfed import InputError, Scenario, check, run
+from roadfed import FedAvg, InputError, Scenario, check, run
 from scenarios import snapshot
 from scenarios.cast import Cast
 from scenarios.journal import Journal
@@ -325,3 +325,29 @@ def test_check_foresees_the_time_of_an_update(toy):
     )
     road = run(scenario).transfers.query("link == 'road'")
     assert check(scenario)["update_seconds"] == pytest.approx(road.end.max() - road.start.min(), rel=0.08)
+
+
+def test_a_users_algorithm_is_compressed_and_buffered_only_if_it_says_that_it_sends_weights(toy):
+    class Changes(FedAvg):
+        def local_steps(self, tasks):
+            pairs = zip(tasks, super().local_steps(tasks), strict=True)
+            return [{name: own[name] - task.state[name] for name in own} for task, own in pairs]
+
+    class Declared(FedAvg):
+        sends_weights = True
+
+        def local_steps(self, tasks):
+            return super().local_steps(tasks)
+
+    assert [check(toy("city", training__algorithm=own))["aggregation"] for own in (Changes, Declared)] == [
+        "sync",
+        "async",
+    ]
+    with pytest.raises(InputError, match="sends_weights"):
+        check(toy(training__algorithm=Changes, training__compression="8-bit"))
+
+
+def test_an_edge_round_is_never_called_lost_with_its_rsu_where_none_failed(toy):
+    left_out = {"attack__kind": "left-out", "attack__share": 0.3, "attack__source": 0}
+    lost = run(toy("city", training__edge_rounds=2, **left_out)).summary["updates_lost_by_fate"]
+    assert ("rsu-lost" in lost, "surplus" in lost) == (False, True)

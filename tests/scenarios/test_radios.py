@@ -260,3 +260,19 @@ def test_another_kind_of_radio_sets_the_files_range_and_rate_aside(tmp_path):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         world(**settings)
+
+
+@pytest.mark.parametrize("what", ["rsus", "backhaul"])
+def test_an_outage_for_good_ends_the_run_and_is_named(toy, what):
+    summary = run(toy(training__rounds=1000, **{f"outages__{what}": [{"start": 0.3}]})).summary
+    assert "from 0.3 s to the world's end, an outage cut off every RSU" in summary["message"]
+
+
+def test_round_1_does_not_wait_for_an_rsu_that_is_down_from_the_start(toy):
+    assert run(toy("city", outages__rsus=[{"rsu": "r03", "end": 50}])).summary["simulated_seconds"] < 5
+
+
+def test_hysteresis_also_hands_over_where_the_range_has_no_limit():
+    unlimited = {"radio__kind": "ideal", "mobility__duration": 100}
+    assert world(**unlimited).contacts.handovers.sum() == 0
+    assert world(**unlimited, radio__hysteresis=3).contacts.handovers.sum() > 200

@@ -18,6 +18,7 @@ import torch
 from broker.mosquitto import free_port
 from roadfed import InputError, run
 from roadfed.field.locating import PATIENCE, Fix, Gpsd, Seeker
+from roadfed.running import Where, attempt
 from tests.roadfed.field.lab import Lab, on_loopback
 
 PRIVATE = {"privacy__mechanism": "gaussian", "privacy__records": 100}
@@ -47,6 +48,11 @@ def test_vehicles_learn_from_their_own_data_and_spread_over_the_rsus_that_answer
     assert (result.summary["coverage"], len(result.contacts)) == (None, 0)
 
 
+def test_an_rsu_weighs_own_data_as_the_cloud_does(lab, toy):
+    updates = run(toy(training__edge_rounds=2, data__samples_per_vehicle=20), testbed=lab.path).updates
+    assert set(zip(updates.vehicle, updates.weight, strict=True)) == {("a", 100), ("b", 300)}
+
+
 def test_a_privacy_cap_holds_over_all_runs_whatever_the_operator_sends(lab, toy, tmp_path):
     manifest = lab.bundle("cars") / "bundle.toml"
     manifest.write_text(manifest.read_text().replace("[limits]", "[limits]\nepsilon = 5"))
@@ -61,6 +67,12 @@ def test_a_privacy_cap_holds_over_all_runs_whatever_the_operator_sends(lab, toy,
     assert "asks for 6" in refusal(**PRIVATE, privacy__epsilon=6)
     assert "delta 0.0001" in refusal(**PRIVATE, privacy__delta=0.01)
     assert "do not play attackers" in refusal(**PRIVATE, attack__kind="noise-hiding", attack__share=1)
+    attempt(
+        toy(**PRIVATE, data__source="mnist-sample", model__name="mlp"),
+        None,
+        Where(testbed=lab.path, own_data=False),
+        None,
+    )
     first = run(toy(**PRIVATE, privacy__epsilon=3), tmp_path, testbed=lab.path)
     assert (first.summary["noise"], first.summary["epsilon"]) == ("system", pytest.approx(3, abs=0.01))
     assert set(first.updates.weight) == {100}
@@ -156,3 +168,22 @@ def test_a_vehicle_follows_gpsd_from_one_rsu_to_the_next(gpsd, tmp_path, toy, to
 
 def test_an_offset_in_metres_is_right_across_the_date_line():
     assert Fix(60.001, -179.999, 0j, 0).offset(60, 179.999) == pytest.approx(111.2 + 111.2j, abs=0.1)
+
+
+def test_one_file_cannot_be_a_vehicles_in_one_run_and_an_rsus_in_the_next_and_no_refusal_quotes_it(
+    toy, tmp_path
+):
+    np.savez(tmp_path / "own.npz", x_train=np.full((9, 1, 28, 28), 346.14), y_train=np.zeros(9))
+    both = on_loopback(central=True, rsus=["r"], vehicles=["v"], data=str(tmp_path / "own.npz"))
+    with Lab(tmp_path, {"board": both | {"epsilon": 3}}) as lab:
+        lab.start()
+        scenario = toy(data__source="mnist-sample", model__name="mlp", **PRIVATE)
+        with pytest.raises(InputError, match="Put {name} in data"):
+            run(scenario, testbed=lab.path)
+        manifest = lab.bundle("board") / "bundle.toml"
+        manifest.write_text(manifest.read_text().replace("own.npz", "{name}.npz"))
+        (tmp_path / "own.npz").rename(tmp_path / "v.npz")
+        time.sleep(1.5)
+        with pytest.raises(InputError, match="Its own log says why") as raised:
+            run(scenario, testbed=lab.path)
+        assert ("346" in str(raised.value), "346" in lab.log("board")) == (False, True)

@@ -1,6 +1,7 @@
 """Runs on a testbed of separate processes, on three Mosquittos with mutual TLS."""
 
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -130,6 +131,26 @@ def test_a_model_file_that_differs_or_is_missing_is_named_and_no_code_travels(la
     assert not (tmp_path / "out").exists()
 
 
+def test_a_file_that_a_model_imports_is_checked_and_read_again_once_deployed(lab, toy, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\nfrom own_layers import Squash\n"
+        "def build(shape, outputs): return nn.Sequential(nn.Linear(8, 9), Squash(), nn.Linear(9, outputs))"
+    )
+    scenario = toy(model__name=f"{tmp_path / 'net.py'}:build", fleet__vehicles=4, training__engine="serial")
+    for kind in ("ReLU", "Sigmoid"):
+        (tmp_path / "own_layers.py").write_text(f"from torch.nn import {kind} as Squash")
+        sys.modules.pop("own_layers", None)
+        if kind == "Sigmoid":
+            with pytest.raises(InputError, match="Its own_layers.py is not the same"):
+                run(scenario, testbed=lab.path)
+        lab.give(tmp_path / "net.py", tmp_path / "own_layers.py")
+        assert (
+            run(scenario, testbed=lab.path).summary["model_sha256"] == run(scenario).summary["model_sha256"]
+        )
+    with pytest.raises(InputError, match="only files can be deployed"):
+        run(toy(training__selection=lambda candidates, _: candidates[0]), testbed=lab.path)
+
+
 def test_other_data_or_another_version_is_named(lab, toy, toy_files, tmp_path, monkeypatch):
     arrays = dict(np.load(toy_files["data.source"]))
     np.savez(tmp_path / "toy.npz", **arrays | {"x_train": arrays["x_train"] + 1})
@@ -174,6 +195,13 @@ def test_the_timing_study_on_a_testbed(lab, tmp_path):
 def test_a_second_node_process_on_one_bundle_is_refused(lab):
     done = subprocess.run([*ROADFED, "node", lab.bundle("first")], capture_output=True, text=True)
     assert (done.returncode, "running already" in done.stderr) == (2, True)
+
+
+def test_a_port_that_is_taken_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        other = Lab(tmp_path, {"server": on_loopback(central=True, port=taken.getsockname()[1])})
+        done = subprocess.run([*ROADFED, "node", other.bundle("server")], capture_output=True, text=True)
+    assert (done.returncode, "Address already in use" in done.stderr) == (2, True)
 
 
 def test_a_node_imports_neither_the_world_nor_the_reports():
