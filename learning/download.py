@@ -12,8 +12,9 @@ from learning.errors import InputError
 HOMES = {
     "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist",
     "fashion-mnist": "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion",
+    "cifar10": "https://www.cs.toronto.edu/~kriz",
 }
-# SHA-256 of the unpacked files, because mirrors compress the same bytes differently.
+# SHA-256. IDX files are summed unpacked, because mirrors compress the same bytes differently.
 CHECKSUMS = {
     "mnist": {
         "train-images-idx3-ubyte": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
@@ -27,6 +28,7 @@ CHECKSUMS = {
         "t10k-images-idx3-ubyte": "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
         "t10k-labels-idx1-ubyte": "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
     },
+    "cifar10": {"cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
 }
 
 
@@ -35,22 +37,28 @@ def cache_folder() -> Path:
 
 
 def fetch(name: str) -> Path:
-    """The IDX folder of a named data set. Missing or damaged files are downloaded."""
+    """The IDX folder or the archive of a named data set. Missing or damaged files are downloaded."""
     folder = cache_folder() / name
     mirror = os.environ.get("ROADFED_MIRROR")
     home = f"{mirror.rstrip('/')}/{name}" if mirror else HOMES[name]
     for file, checksum in CHECKSUMS[name].items():
-        url = f"{home}/{file}.gz"
+        is_archive = file.endswith(".tar.gz")
+        url = f"{home}/{file}" if is_archive else f"{home}/{file}.gz"
+        downloader = _download if is_archive else _download_unpacked
         try:
-            pooch.retrieve(url, f"sha256:{checksum}", file, folder, downloader=_download_unpacked)
+            pooch.retrieve(url, f"sha256:{checksum}", file, folder, downloader=downloader)
         except (OSError, ValueError, EOFError, zlib.error) as error:
             raise InputError(
                 f"Could not download {url}: {error}\n"
-                "Point data.source at a folder that holds the files, or set ROADFED_MIRROR."
+                "Point data.source at a copy of your own, or set ROADFED_MIRROR."
             ) from error
-    return folder
+    return folder / file if is_archive else folder
+
+
+def _download(url: str, file: str, cache: pooch.Pooch | None) -> None:
+    pooch.HTTPDownloader(chunk_size=2**16, timeout=30)(url, file, cache)
 
 
 def _download_unpacked(url: str, file: str, cache: pooch.Pooch | None) -> None:
-    pooch.HTTPDownloader(chunk_size=2**16, timeout=30)(url, file, cache)
+    _download(url, file, cache)
     Path(file).write_bytes(gzip.decompress(Path(file).read_bytes()))

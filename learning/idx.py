@@ -11,27 +11,32 @@ import numpy as np
 
 from learning.arrays import Array
 from learning.errors import InputError
+from learning.parts import Part, Parts
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-PARTS = {
-    "x_train": "train-images",
-    "y_train": "train-labels",
-    "x_test": "t10k-images",
-    "y_test": "t10k-labels",
-}
+STEMS = {"train": "train", "test": "t10k"}
+# Covers the original names, unpacked copies, EMNIST's prefixes, and torchvision's and Kaggle's folders.
+DEPTHS = ("", "*/", "*/raw/")
+ENDING = r"[-.]idx\d-\w+(\.gz)?$"
 
 
-def read_idx_folder(folder: Path) -> dict[str, Array]:
-    """The four arrays of a data set, under the names that an `.npz` gives them."""
-    return {key: read_idx(_find(folder, stem)) for key, stem in PARTS.items()}
+def holds_idx(folder: Path) -> bool:
+    files = (file for depth in DEPTHS for file in folder.glob(f"{depth}*[iI][dD][xX][0-9]-*"))
+    return any(re.search(f"(images|labels){ENDING}", file.name, re.IGNORECASE) for file in files)
+
+
+def read_idx_folder(folder: Path) -> Parts:
+    return {
+        role: Part(read_idx(_find(folder, f"{stem}-images")), read_idx(_find(folder, f"{stem}-labels")))
+        for role, stem in STEMS.items()
+    }
 
 
 def _find(folder: Path, stem: str) -> Path:
-    # Covers the original names, unpacked copies, EMNIST's prefixes, and torchvision's and Kaggle's folders.
-    wanted = re.compile(stem.replace("t10k", "(t10k|test)") + r"[-.]idx\d-\w+(\.gz)?$", re.IGNORECASE)
-    for pattern in ("*", "*/*", "*/raw/*"):
+    wanted = re.compile(stem.replace("t10k", "(t10k|test)") + ENDING, re.IGNORECASE)
+    for depth in DEPTHS:
         found = sorted(
-            p for p in folder.glob(pattern) if wanted.search(p.name) and p.name[0] != "." and p.is_file()
+            p for p in folder.glob(f"{depth}*") if wanted.search(p.name) and p.name[0] != "." and p.is_file()
         )
         if len({(p.parent, p.name.lower().partition("idx")[0][:-1]) for p in found}) > 1:
             raise InputError(f"{folder} holds several data sets ({found[0]}, {found[-1]}). Name just one.")

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from learning.section import Section, name_or_path, name_or_plugin
 
-DATA_SETS = ("mnist-sample", "mnist", "fashion-mnist", "traffic-sample")
+DATA_SETS = ("mnist-sample", "mnist", "fashion-mnist", "cifar10", "traffic-sample")
 MODELS = ("mlp", "lenet5", "conv2", "conv8", "oriented-gradients", "forecaster")
 
 
