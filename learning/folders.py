@@ -47,12 +47,14 @@ def read_image_folder(folder: Path, side: int | None) -> Parts:
         else:
             log.warning("%s has no class folders with images, so it is not used.", own)
     names = sorted({name for classes in parts.values() for name in classes})
-    are_numbers = all(name.isdecimal() for name in names)
+    words = [name for name in names if not name.isdecimal()]
+    if 0 < len(words) < len(names) / 2:
+        log.warning("%s: %s is no number, so all classes are numbered anew by name.", folder, words[0])
     for role, classes in parts.items():
-        if not are_numbers and (unknown := sorted(classes.keys() - parts["train"].keys())):
+        if words and (unknown := sorted(classes.keys() - parts["train"].keys())):
             hint = nearest(unknown[0], parts["train"], otherwise="Rename or remove it.")
             raise InputError(f"{folders[role]} has a class {unknown[0]} with no training images. {hint}")
-    numbers = {name: int(name) if are_numbers else place for place, name in enumerate(names)}
+    numbers = {name: place if words else int(name) for place, name in enumerate(names)}
     labelled = {role: _labelled(classes, numbers) for role, classes in parts.items()}
     x = read_files(str(folder), [file for files, _ in labelled.values() for file in files], side)
     pieces = np.split(x, np.cumsum([len(y) for _, y in labelled.values()])[:-1])

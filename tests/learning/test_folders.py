@@ -75,6 +75,12 @@ def test_numbered_classes_keep_their_numbers_however_they_are_padded(tmp_path):
     assert (shades(data.train), shades(data.test), data.outputs) == ({0: 0, 1: 10, 2: 2}, {3: 2}, 11)
 
 
+def test_a_stray_name_among_numbers_renumbers_the_classes_and_that_is_said(tmp_path, caplog):
+    data = load_data(tree(tmp_path, "train/2/1.png", "train/10/1.png", "train/old/1.png", "test/2/1.png"))
+    assert shades(data.train) == {0: 1, 1: 0, 2: 2}
+    assert "old is no number" in caplog.text
+
+
 def test_what_systems_and_people_leave_lying_about_is_passed_over(tmp_path, caplog):
     tree(tmp_path, "train/a/1.png", "train/b/1.png", "test/a/1.png", "Meta/0.png", "train/preview.png")
     litter = [
