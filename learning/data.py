@@ -23,7 +23,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def data_for(settings: DataSettings, seed: int, private: bool) -> DataSet:
-    source, side = settings.source, getattr(settings, "image_size", None)
+    source, side = settings.source, settings.image_size
     path = Path(source)
     named = [key for key in ("target", "time", "group", "features") if getattr(settings, key)]
     is_text = path.is_file() and (

@@ -42,13 +42,13 @@ class DataSettings(Section, title="data"):
     validation: int | None = Field(
         default=None,
         ge=0,
-        description="Training records set aside for the cloud. Unset, 1000 or a fifth, whichever is less.",
+        description="Records set aside for the cloud. Unset, the data's own, or 1000 or a fifth if less.",
     )
     public: int = Field(
         default=200, ge=0, description="How many validation records may guide relevance or `fltrust`."
     )
     image_size: int | None = Field(
-        default=None, ge=1, le=4096, description="The side that a [folder's images](data.md) are resized to."
+        default=None, ge=1, le=1024, description="The side in pixels that [images](data.md) are resized to."
     )
     target: str | None = Field(default=None, description="A table's column to predict.")
     time: str | None = Field(default=None, description="A table's column of times. It makes a time series.")

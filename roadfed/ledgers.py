@@ -2,17 +2,16 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-import filelock
 import numpy as np
 import safetensors
 
 from learning.errors import InputError
 from learning.privacy.ledger import FOLDER
 from learning.privacy.tranche import Tranche
+from roadfed import locks
 from roadfed.durable import write_durably
 from scenarios.cast import Cast
 
@@ -23,21 +22,9 @@ class LedgerFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    @contextmanager
-    def held(self) -> Iterator["LedgerFolder"]:
-        """Two runs at once would each spend what is left. The system frees the lock however a run ends."""
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
-            self.path.mkdir(0o700, parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"Another run is using the ledgers in {self.path}.") from None
-        except OSError as error:
-            raise InputError(f"Cannot keep ledgers in {self.path}: {error.strerror}.") from error
-        try:
-            yield self
-        finally:
-            lock.release()
+    def held(self) -> AbstractContextManager[None]:
+        """Two runs at once would each spend what is left."""
+        return locks.held(self.path, f"Another run is using the ledgers in {self.path}.")
 
     def check(self, cast: Cast) -> None:
         """Raises `InputError` for ledgers that this run could not go on with."""

@@ -8,10 +8,9 @@ import math
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-import filelock
 import torch
 
 from broker import topics
@@ -25,6 +24,7 @@ from roadfed.field import control
 from roadfed.field.bundle import BROKER, KEYS, MANIFEST, STATE, Bundle
 from roadfed.field.control import Order, Pulse, Report, State
 from roadfed.field.part import Part
+from roadfed.locks import held
 from scenarios.stage import allow_many_sockets
 
 TAKEOVER: Seconds = 3.0
@@ -42,26 +42,10 @@ def serve(path: Path) -> None:
     Bundle(path).check_clock()
     allow_many_sockets()
     sys.dont_write_bytecode = True  # Cached bytecode would hide a file deployed within the same second.
-    with _only_one(path), single_threaded_torch():
+    # Two would throw each other off the broker, and each spend the same budget.
+    with held(path / STATE, f"The nodes of {path} are running already."), single_threaded_torch():
         loop = asyncio.new_event_loop()
         loop.run_until_complete(quietly(_serve(path)))
-
-
-@contextlib.contextmanager
-def _only_one(path: Path) -> Iterator[None]:
-    """Two would throw each other off the broker, and each spend the same budget."""
-    lock = filelock.FileLock(path / STATE / ".lock", timeout=0)
-    try:
-        (path / STATE).mkdir(0o700, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"The nodes of {path} are running already.") from None
-    except OSError as error:
-        raise InputError(f"Cannot keep state in {path / STATE}: {error.strerror}.") from error
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 async def _serve(path: Path) -> None:
