@@ -12,9 +12,23 @@ from threadpoolctl import threadpool_limits
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
+_share: int | None = None
+
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(count, _share or count)
+
+
+@contextmanager
+def share_of_cores(count: int) -> Iterator[None]:
+    """The whole process spreads its work over at most `count` threads, since others work beside it."""
+    global _share
+    before, _share = _share, count
+    try:
+        yield
+    finally:
+        _share = before
 
 
 @contextmanager
