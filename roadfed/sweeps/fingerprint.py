@@ -5,6 +5,7 @@ importable function only the name.
 """
 
 import copyreg
+import dis
 import functools
 import hashlib
 import sys
@@ -124,7 +125,10 @@ def _function(value: FunctionType) -> list[Any]:
 
 
 def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+    """Not `co_names`, which has attributes too: `self.width` has nothing to do with a script's `width`."""
+    yield from (
+        own.argval for own in dis.get_instructions(code) if own.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    )
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -57,6 +58,9 @@ def _settle(parent: int, scratch: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)  # What a user's model prints must not get into --json.
     tempfile.tempdir = scratch
+    # PyTorch's tracer has tqdm make a system semaphore, and Python warns of one that a killed process leaves.
+    if tqdm := sys.modules.get("tqdm"):
+        tqdm.tqdm.set_lock(threading.RLock())
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 

@@ -137,7 +137,7 @@ class Net(torch.nn.Module):
 WEIGHTS, DEPTH = torch.arange(4.0), 1
 build = functools.partial(lambda shape: Net(), 2)
 print(Fingerprints().of(build))
-cloudpickle.dumps(build())
+kind = cloudpickle.dumps(build())
 print(Fingerprints().of(build))
 DEPTH = 2
 print(Fingerprints().of(build))

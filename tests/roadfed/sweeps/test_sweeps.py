@@ -255,7 +255,8 @@ def test_the_manuals_script_needs_no_main_guard_and_runs_inside_an_event_loop(tm
         f"async def cell():\n    exec({example!r}, globals())\n"
         "asyncio.run(cell())\n"
     )
-    subprocess.run([sys.executable, "study.py"], cwd=tmp_path, env=ENVIRONMENT, check=True, timeout=60)
+    done = subprocess.run([sys.executable, "study.py"], cwd=tmp_path, env=ENVIRONMENT, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
     table = rows(tmp_path / "widths")
     assert {row["model.name"] for row in table} == {"python:build(width=16)", "python:build(width=64)"}
     assert len({row["model_sha256"] for row in table if row["status"] == "done"}) == 4
