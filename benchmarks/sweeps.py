@@ -52,7 +52,7 @@ def timed(where, cores, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=4)
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=25)
     options, cores, tables = parser.parse_args(), sorted(os.sched_getaffinity(0))[:2], []
     if len(cores) < 2:
         parser.error("this needs two cores")
