@@ -1,5 +1,6 @@
 """The `roadfed` command. Exit status: 0 done, 1 the run failed, 2 bad input."""
 
+import contextlib
 import json
 import signal
 import sys
@@ -81,12 +82,13 @@ def tune(
     """Train the budget agent against a simulated attacker."""
     scenario, page = load(source, overrides), out.with_name(f"{out.name}.html")
     require_new(out, page)
-    from roadfed import display, report, tuning
+    from roadfed import display, tuning
+    from roadfed.reports.policy import render_policy
 
     with display.counting("episode", scenario.tune.episodes) as advance:
         policy = tuning.tune(scenario, lambda _, reward: advance(f"reward {reward:.2f}"))
     write_new(out, policy.model_dump_json().encode())
-    write_new(page, report.render_policy(policy).encode())
+    write_new(page, render_policy(policy).encode())
     tenth = len(policy.rewards) // 10
     first, last = (sum(part) / tenth for part in (policy.rewards[:tenth], policy.rewards[-tenth:]))
     figures = {"policy": str(out), "levels": policy.levels, "first_reward": first, "last_reward": last}
@@ -141,14 +143,27 @@ def predict(
 
 @app.command()
 def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Run folders.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The new page.")] = Path("report.html"),
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of runs or sweeps.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The page.")] = Path("report.html"),
 ) -> None:
-    """Compare runs on one offline page: accuracy against epsilon, for each mechanism and for none."""
-    from roadfed.report import render_comparison
+    """Write one offline page on a run, or one that compares several runs or a sweep's."""
+    from roadfed.reports import writing
 
-    write_new(out, render_comparison(folders).encode())
-    typer.echo(f"Wrote {out}.")
+    typer.echo(f"Wrote {writing.report(folders, out)}.")
+
+
+@app.command()
+def watch(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run, a sweep or a testbed.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")] = 0,
+) -> None:
+    """Serve a page, on this machine only, that follows a run, a sweep or a testbed."""
+    from roadfed.reports.server import WatchServer
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), WatchServer(folder, port) as server:
+        typer.echo(f"Watching {folder} at {server.url} until Ctrl-C.")
+        server.serve_forever()
 
 
 @app.command()

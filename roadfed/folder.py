@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,16 @@ FORMULA = re.compile(r"^(?![+-]?\d+(?:\.\d+)?$)(?=[=+\-@\t\r])")
 
 
 class RunFolder:
-    def __init__(self, path: Path, numbered: bool = False) -> None:
-        """With `numbered`, the folder is the first free one of PATH-1, PATH-2 and so on."""
-        self.path, self._numbered = path, numbered
+    def __init__(
+        self, path: Path, numbered: bool = False, report: bool = True, progress: bool = True
+    ) -> None:
+        """With `numbered`, the folder is the first free one of PATH-1, PATH-2 and so on.
+
+        Without `report` it gets no report.html, which `roadfed report` can still make from it.
+        Without `progress` the run leaves nothing for `roadfed watch` until it ends.
+        """
+        self.path, self._numbered, self._report = path, numbered, report
+        self.shows_progress = progress
         if not numbered and os.path.lexists(path) and not (path.is_dir() and not any(path.glob("*"))):
             raise InputError(
                 f"{path} already exists and is not an empty folder. Name a new one for this run."
@@ -44,7 +51,8 @@ class RunFolder:
     def write(self, name: str, data: bytes) -> None:
         write_durably(self.path / name, data)
 
-    def complete(self, result: Result, files: Mapping[str, bytes], report: str) -> None:
+    def complete(self, result: Result, files: Mapping[str, bytes], page: Callable[[Path], str]) -> None:
+        """`page` makes the report from the other files."""
         for name, data in files.items():
             if not (self.path / name).exists():
                 self.write(name, data)
@@ -53,7 +61,8 @@ class RunFolder:
             if len(table.columns if name in TABLES else table):
                 self.write(f"{name}.csv", csv_of(table))
         self.write("summary.json", json.dumps(result.summary, indent=2, allow_nan=False).encode() + b"\n")
-        self.write("report.html", report.encode())
+        if self._report:
+            self.write("report.html", page(self.path).encode())
 
 
 def read_summary(folder: Path) -> dict[str, Any]:

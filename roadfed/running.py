@@ -11,12 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from broker.records import RunEnded
 from learning.cores import single_threaded_torch
 from learning.errors import InputError
-from roadfed.folder import RECIPE_FILE, RunFolder
+from roadfed.folder import RECIPE_FILE, RunFolder, csv_of
 from roadfed.ledgers import LedgerFolder
-from roadfed.report import render_report
+from roadfed.reports.mapping import MAP_FILE, MapMaker
+from roadfed.reports.progress import Progress, point
+from roadfed.reports.single import run_page
 from roadfed.result import Result, conclude
 from roadfed.survey import survey
 from scenarios.cast import Cast
@@ -55,6 +59,10 @@ class Where:
     @property
     def is_real(self) -> bool:
         return self.live or self.broker is not None or self.testbed is not None
+
+    @property
+    def mode(self) -> str:
+        return "testbed" if self.testbed else "live" if self.is_real else "virtual"
 
 
 def run(
@@ -103,7 +111,8 @@ def attempt(
             folder.write(name, data)
 
     scribe = Scribe(Journal(), on_round, store, ledgers.recall if ledgers else None)
-    with single_threaded_torch():
+    # The progress outlasts the nodes, or a run that is writing its results would seem to have died.
+    with single_threaded_torch(), contextlib.ExitStack() as watched:
         with contextlib.ExitStack() as stack:
             crew = _crew(where, stack) if where.is_real else None
             cast = Cast(scenario, where.is_real, casting=crew.casting if crew else None)
@@ -111,13 +120,17 @@ def attempt(
             if ledgers:
                 stack.enter_context(ledgers.held())
                 ledgers.check(cast)
-            started = False
+            started, maker = False, MapMaker(cast.world, cast.casting.self_locating)
 
             def start() -> None:
                 nonlocal started
                 if folder:
                     folder.claim(cast.resolved())
                 started = True
+                if folder and folder.shows_progress:
+                    watched.enter_context(Progress(folder.path, cast, scribe, maker, where.mode).kept())
+                if folder and where.testbed:
+                    point(where.testbed, folder.path)
                 if recipe := cast.learner.data.recipe:
                     scribe.persist(RECIPE_FILE, recipe.encode())
                 if live_run and folder and cast.serves:
@@ -140,12 +153,21 @@ def attempt(
                 )
                 scribe.journal.end(scribe.journal.seconds, ended)
         result = conclude(cast, scribe.journal, folder.path if folder else None)
-    if folder:
-        files = scribe.journal.files
-        # Noised records stay with their ledger. After a crash, a copy could outlive a second draw.
-        own = {name: data for name, data in files.items() if not (ledgers and ledgers.keeps(name))}
-        folder.complete(result, own, render_report(result, cast))
+        if folder:
+            files = scribe.journal.files
+            # Noised records stay with their ledger. After a crash, a copy could outlive a second draw.
+            own = {name: data for name, data in files.items() if not (ledgers and ledgers.keeps(name))}
+            folder.complete(result, own | _for_the_report(result, cast, maker), run_page)
     return result, failure
+
+
+def _for_the_report(result: Result, cast: Cast, maker: MapMaker) -> dict[str, bytes]:
+    """What a report would otherwise need the trace and the policy for."""
+    files = {MAP_FILE: maker.file(result.transfers, result.summary["simulated_seconds"])}
+    if agent := cast.steering.agent:
+        episodes = range(1, len(agent.earned) + 1)
+        files["rewards.csv"] = csv_of(pd.DataFrame({"episode": episodes, "reward": agent.earned}))
+    return files
 
 
 # A virtual run imports none of MQTT.

@@ -7,7 +7,8 @@ import numpy as np
 from learning.errors import InputError
 from roadfed import road, tables
 from roadfed.folder import RunFolder
-from roadfed.report import render_survey
+from roadfed.reports.mapping import MAP_FILE, MapMaker
+from roadfed.reports.single import run_page
 from roadfed.result import Result, summary_of
 from scenarios.journal import Journal
 from scenarios.schema import Scenario
@@ -45,5 +46,5 @@ def survey(scenario: Scenario, folder: RunFolder | None, live: bool) -> Result:
     )
     summary["wall_seconds"] = time.time() - nothing.began
     if folder:
-        folder.complete(result, {}, render_survey(result, world))
+        folder.complete(result, {MAP_FILE: MapMaker(world).file(result.transfers, duration)}, run_page)
     return result

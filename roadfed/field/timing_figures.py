@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterable
 
 import pandas as pd
 
-from roadfed.figures import LEGEND, Figure, axis
-from roadfed.report import page
+from roadfed.reports.page import page
+from roadfed.reports.plots import LEGEND, Figure, axis
 from scenarios.schema import Scenario
 
 

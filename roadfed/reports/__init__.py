@@ -1,0 +1,1 @@
+"""Pages on runs: what a run folder keeps for them, the plots, the offline report and the live view."""

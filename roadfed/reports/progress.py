@@ -1,0 +1,147 @@
+"""What a run leaves in `progress/` as it goes, for `roadfed watch`, and whether it is still going."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import shutil
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from broker.contract import Seconds
+from roadfed import budget, tables
+from roadfed.folder import csv_of
+from roadfed.reports.mapping import MAP_FILE, MapMaker
+from scenarios.cast import Cast
+from scenarios.journal import Journal
+from scenarios.scribe import Scribe
+
+PROGRESS, POINTER = "progress", "last-run"
+BEAT: Seconds = 1.0
+LONGEST_SILENCE: Seconds = 60.0
+SHARE = 0.01
+"""Of the run's time, the most that each kind of file may take."""
+
+log = logging.getLogger("roadfed")
+
+
+class Progress:
+    """It has a thread of its own, so that a slow disk never holds up a live run's event loop."""
+
+    def __init__(self, folder: Path, cast: Cast, scribe: Scribe, maker: MapMaker, mode: str) -> None:
+        self._path, self._cast, self._scribe, self._maker = folder / PROGRESS, cast, scribe, maker
+        self._summary: dict[str, Any] = {"mode": mode, "host": socket.gethostname(), "pid": os.getpid()}
+        self._over = threading.Event()
+
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        """The files stay unless the run's own have taken their place."""
+        self._path.mkdir()
+        self._beat()
+        thread = threading.Thread(target=self._keep, name="roadfed-progress", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._over.set()
+            thread.join()
+            if (self._path.parent / "summary.json").exists():
+                shutil.rmtree(self._path, ignore_errors=True)
+
+    def _keep(self) -> None:
+        # Apart, so that the learning curve stays fresh when the large tables have grown slow to write.
+        due = dict.fromkeys((self._rounds, self._road, self._spending), 0.0)
+        try:
+            while not self._over.wait(BEAT):
+                for chore in due:
+                    if time.monotonic() >= due[chore] and not self._scribe.journal.ended:
+                        began = time.thread_time()
+                        chore(self._snapshot())
+                        due[chore] = time.monotonic() + (time.thread_time() - began) / SHARE - BEAT / 2
+                self._beat()
+        except OSError as error:
+            log.warning("The run goes on, but roadfed watch cannot follow it: %s", error)
+
+    def _snapshot(self) -> Journal:
+        """Each copy is one step to the other threads. Rounds come last, so none that is named is missing."""
+        journal = self._scribe.journal
+        return dataclasses.replace(
+            journal,
+            updates=journal.updates.copy(),
+            transfers=journal.transfers.copy(),
+            charges={holder: own.copy() for holder, own in journal.charges.copy().items()},
+            rounds=journal.rounds.copy(),
+        )
+
+    def _rounds(self, journal: Journal) -> None:
+        self._summary |= {"rounds": len(journal.rounds), "simulated_seconds": _latest(journal)}
+        self._write("rounds.csv", csv_of(tables.rounds(journal)))
+
+    def _road(self, journal: Journal) -> None:
+        learner, transfers = self._cast.learner, tables.transfers(journal)
+        fates = [seen for seen in journal.fates() if seen.fate != "unfinished"]
+        lost = Counter(seen.fate for seen in fates if seen.fate != "accepted")
+        self._summary |= {
+            "updates_accepted": len(fates) - lost.total(),
+            "updates_lost": lost.total(),
+            "updates_lost_by_fate": dict(lost.most_common()),
+        }
+        sides = [(name, name in learner.adversary.vehicles) for name in learner.shards]
+        self._write("vehicles.csv", csv_of(pd.DataFrame(sides, columns=["vehicle", "attacker"])))
+        self._write("updates.csv", csv_of(tables.updates(fates)))
+        self._write("transfers.csv", csv_of(transfers))
+        self._write(MAP_FILE, self._maker.file(transfers, _latest(journal)))
+
+    def _spending(self, journal: Journal) -> None:
+        if privacy := self._cast.learner.privacy:
+            spent = budget.spending(self._cast, journal)
+            self._summary |= {"epsilon": float(spent["epsilon"].iloc[-1]), "delta": privacy.terms.delta}
+            self._write("epsilon.csv", csv_of(spent.iloc[:-1]))
+
+    def _beat(self) -> None:
+        self._write("summary.json", json.dumps(self._summary).encode())
+
+    def _write(self, name: str, data: bytes) -> None:
+        """Whole to a reader. Nothing here is worth waiting for the disk."""
+        draft = self._path / f".{name}.part"
+        draft.write_bytes(data)
+        draft.replace(self._path / name)
+
+
+def _latest(journal: Journal) -> Seconds:
+    return max(
+        [0.0, *(r.simulated_seconds for r in journal.rounds[-1:]), *(t[1] for t in journal.transfers[-1:])]
+    )
+
+
+def has_died(summary: Mapping[str, Any], silence: Seconds) -> bool:
+    """From the summary in `progress/` and its age. Of a run on another machine, only the age can tell."""
+    if silence > 2 * BEAT and os.name == "posix" and summary.get("host") == socket.gethostname():
+        try:
+            os.kill(summary["pid"], 0)
+        except ProcessLookupError:
+            return True
+        except PermissionError:
+            pass  # Another user's.
+    return silence > LONGEST_SILENCE
+
+
+def point(testbed: Path, folder: Path) -> None:
+    """Tell whoever watches the testbed where its run is. A run can do without."""
+    with contextlib.suppress(OSError):
+        (testbed / POINTER).write_bytes(os.fsencode(folder.resolve()))
+
+
+def pointed_at(testbed: Path) -> Path | None:
+    with contextlib.suppress(OSError):
+        if name := (testbed / POINTER).read_bytes():
+            return Path(os.fsdecode(name))
+    return None
