@@ -25,7 +25,7 @@ from roadfed.reports.plots import (
     axis,
     figure,
     line,
-    share_axis,
+    score_axis,
     text,
 )
 
@@ -47,7 +47,9 @@ def _style(number: int) -> tuple[str, str]:
 
 
 def _up(measure: str) -> Figure:
-    return share_axis(FINALS[measure]) if measure in SHARES else axis(FINALS[measure])
+    if measure in SHARES:
+        return score_axis(FINALS[measure])
+    return axis(FINALS[measure], rangemode="normal" if measure in MEASURES else "tozero")
 
 
 def _compared(data: list[Figure], across: Figure, up: Figure, keys: Sequence[str], **layout: Any) -> Figure:
@@ -125,8 +127,7 @@ def final(study: Study, key: str, measure: str) -> Figure:
         across = axis(text(key), type="log" if is_wide else "linear")
         if numbers.nunique() <= 8:
             across["tickvals"] = sorted(numbers.unique().tolist())
-    up = axis(FINALS[measure], **({"tickformat": ".1~%"} if measure in SHARES else {}))
-    return _compared(data, across, up, others, **layout)
+    return _compared(data, across, _up(measure), others, **layout)
 
 
 def against_epsilon(study: Study, measure: str) -> Figure:

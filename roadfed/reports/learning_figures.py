@@ -15,6 +15,7 @@ from roadfed.reports.plots import (
     figure,
     line,
     round_axis,
+    score_axis,
     share_axis,
     text,
     thinned,
@@ -56,7 +57,7 @@ def _curves(run: Run, column: str, measures: list[str]) -> Figure:
                 "hovertemplate": f"%{{x:,.4~r}}: %{{y:{'.2%' if are_shares else '.4~r'}}}<extra></extra>",
             }
         )
-    up = (share_axis if are_shares else axis)("On the test records")
+    up = (score_axis if are_shares else axis)("On the test records")
     return figure(curves, progress_axis(column, len(run.rounds), run.link), up)
 
 
@@ -120,7 +121,7 @@ def spread(accuracies: "pd.Series[float]") -> Figure:
         "y": counts.tolist(),
         "marker": {"color": BLUE},
     }
-    across = axis("Accuracy in the vehicle's own mix of classes", tickformat=".1%")
+    across = axis("Accuracy in a vehicle's own classes", tickformat=".1%")
     return figure([bars], across, axis("Vehicles"), showlegend=False, bargap=0.05)
 
 

@@ -8,6 +8,7 @@ const STATES = [
 ];
 const FRAME_MILLISECONDS = 100;
 const CIRCLE_CORNERS = 36;
+const FIRST_VEHICLE_TRACE = 3;
 
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
 const wordsOf = (base64) => new Uint16Array(bytesOf(base64).buffer);
@@ -30,6 +31,7 @@ class RoadMap {
   }
 
   show(map, isFinal) {
+    const isSamePlace = `${this.map?.box}` === `${map.box}`;
     const { frames, box } = (this.map = map);
     this.points = { vehicle: wordsOf(frames.vehicle), xy: wordsOf(frames.xy), state: bytesOf(frames.state) };
     this.states = STATES.map((_, state) => state).filter((state) => state < 2 || map.transfers);
@@ -46,11 +48,13 @@ class RoadMap {
       const { name, ...marker } = STATES[this.states[n]];
       return { ...own, name, marker, mode: "markers", hoverinfo: "text" };
     });
-    draw(this.plot, [this.coverage(), this.roads(), this.rsus(), ...vehicles], {
+    const layout = {
       xaxis: axis("x (m)", box[0], box[2]),
       yaxis: { ...axis("y (m)", box[1], box[3]), scaleanchor: "x" },
       legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom" },
-    });
+    };
+    // Plotly forgets the reader's zoom on axes that share a scale, unless it gets their layout back.
+    draw(this.plot, [this.coverage(), this.roads(), this.rsus(), ...vehicles], isSamePlace ? this.plot.layout : layout);
   }
 
   metres(words, at, axis) {
@@ -129,8 +133,10 @@ class RoadMap {
     this.following = frame === +this.slider.max;
     this.chosen = this.following ? null : this.map.frames.seconds[frame];
     this.mark(frame);
-    const traces = this.vehicles(frame), column = (key) => traces.map((own) => own[key]);
-    Plotly.restyle(this.plot, { x: column("x"), y: column("y"), text: column("text") }, traces.map((_, n) => 3 + n));
+    const data = this.vehicles(frame), traces = data.map((_, n) => FIRST_VEHICLE_TRACE + n);
+    // Unlike restyling, this leaves the roads as they are drawn. It is refused when a later frame overtakes it.
+    const atOnce = { mode: "immediate", frame: { duration: 0, redraw: false }, transition: { duration: 0 } };
+    return Plotly.animate(this.plot, { data, traces }, atOnce).catch(() => {});
   }
 
   play(on) {

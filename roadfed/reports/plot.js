@@ -15,14 +15,16 @@ function frameFor(id) {
 }
 
 function draw(plot, data, layout) {
+  const isTouched = matchMedia("(pointer: coarse)").matches;
   const shared = {
-    margin: { l: 55, r: 10, t: 30, b: 45 },
+    // With no pointer to hover, the zoom buttons always show, and need room.
+    margin: { l: 55, r: isTouched ? 26 : 10, t: 30, b: 45 },
     font: { family: "system-ui, sans-serif" },
     modebar: { orientation: "v" },
     // The same revision at every update keeps the reader's zoom and hidden traces.
     uirevision: "kept",
     // On a phone, a drag must scroll the page.
-    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    dragmode: isTouched ? false : "zoom",
   };
   for (const name of ["xaxis", "yaxis"]) layout[name] = { automargin: true, ...layout[name] };
   return Plotly.react(plot, data, { ...shared, ...layout }, {

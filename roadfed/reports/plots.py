@@ -31,6 +31,11 @@ def share_axis(title: str) -> Figure:
     return axis(title, tickformat=".0%", range=[0, 1.02])
 
 
+def score_axis(title: str) -> Figure:
+    """For shares that differ by a few points, which the whole range would flatten."""
+    return axis(title, tickformat=".2~%", autorangeoptions={"clipmin": -0.01, "clipmax": 1.01})
+
+
 def round_axis(last: float, **more: Any) -> Figure:
     return axis("Round", tickformat=",d", **({"dtick": 1} if last < 10 else {}), **more)
 

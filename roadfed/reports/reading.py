@@ -152,7 +152,6 @@ def _table(path: Path, needed: list[str]) -> pd.DataFrame:
             dtype=dict.fromkeys(NAMES + WORDS, object),
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
             low_memory=False,
         )
         if missing := [column for column in needed if column not in table]:

@@ -54,7 +54,7 @@ def _occupancy(counts: Mapping[str, Any]) -> Figure:
     }
     rsus = axis("RSU", type="category", autorange="reversed")
     plot = figure([cells], axis("Simulated time (s)"), rsus, showlegend=False)
-    return plot | {"wide": True, "height": min(160 + 16 * len(counts["rsus"]), 440)}
+    return plot | {"wide": True, "height": min(160 + 16 * len(counts["rsus"]), 660)}
 
 
 def losses(lost: pd.DataFrame, rounds: int) -> Figure:

@@ -119,7 +119,10 @@ def _latencies(run: Run, stretches: pd.DataFrame) -> dict[str, Figure]:
     for name, (across, series) in samples.items():
         # On an ideal radio every transfer takes no time, and there is nothing to plot.
         if lines := [_distribution(*own) for own in series if own[2].any()]:
-            plots[name] = figure(lines, axis(across, rangemode="tozero"), share_axis("Done within this time"))
+            # A few stragglers would press all the others against the axis.
+            has_tail = any(own.max() > 10 * own.median() > 0 for *_, own in series)
+            scale = {"type": "log"} if has_tail else {"rangemode": "tozero"}
+            plots[name] = figure(lines, axis(across, **scale), share_axis("Done within this time"))
     return plots
 
 

@@ -14,6 +14,7 @@ FILES = [
     "classes.csv",
     "confusion.csv",
     "contacts.csv",
+    "map.json",
     "model.safetensors",
     "report.html",
     "rounds.csv",
