@@ -66,14 +66,14 @@ def _name(case: Case, keys: Sequence[str]) -> str:
 
 
 def mean_curve(members: Sequence[Member], across: str, measure: str) -> tuple[Array, Array, Array] | None:
-    """Places, means and half intervals. At each place a run counts with its last score by then."""
+    """Places, means and half intervals. A run is interpolated between its scores, and keeps its last."""
     curves = [own.rounds[[across, measure]].dropna().to_numpy(float) for own in members]
     if not (curves := [own for own in curves if len(own)]):
         return None
     places = np.unique(np.concatenate([own[:, 0] for own in curves]))
     places = places[places >= max(own[0, 0] for own in curves)]
     places = places[np.linspace(0, len(places) - 1, min(len(places), MOST_STEPS)).round().astype(int)]
-    scores = np.array([own[np.searchsorted(own[:, 0], places, side="right") - 1, 1] for own in curves])
+    scores = np.array([np.interp(places, *own.T) for own in curves])
     return places, *interval(scores)
 
 

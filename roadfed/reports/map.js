@@ -8,7 +8,7 @@ const STATES = [
 ];
 const FRAME_MILLISECONDS = 100;
 const CIRCLE_CORNERS = 36;
-const FIRST_VEHICLE_TRACE = 3;
+const FIRST_VEHICLE_TRACE = 2;
 
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
 const wordsOf = (base64) => new Uint16Array(bytesOf(base64).buffer);
@@ -54,7 +54,7 @@ class RoadMap {
       legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom" },
     };
     // Plotly forgets the reader's zoom on axes that share a scale, unless it gets their layout back.
-    draw(this.plot, [this.coverage(), this.roads(), this.rsus(), ...vehicles], isSamePlace ? this.plot.layout : layout);
+    draw(this.plot, [this.coverage(), this.roads(), ...vehicles, this.rsus()], isSamePlace ? this.plot.layout : layout);
   }
 
   metres(words, at, axis) {
@@ -92,7 +92,7 @@ class RoadMap {
       text: names.map((name, at) => plain(name) + notes[at]),
       name: "RSUs",
       mode: "markers",
-      marker: { color: "#d9670b", size: 11, symbol: "triangle-up" },
+      marker: { color: "#d9670b", size: 12, symbol: "triangle-up", line: { color: "#fff", width: 1 } },
       hoverinfo: "text",
     };
   }
@@ -136,19 +136,19 @@ class RoadMap {
     const data = this.vehicles(frame), traces = data.map((_, n) => FIRST_VEHICLE_TRACE + n);
     // Unlike restyling, this leaves the roads as they are drawn. It is refused when a later frame overtakes it.
     const atOnce = { mode: "immediate", frame: { duration: 0, redraw: false }, transition: { duration: 0 } };
-    return Plotly.animate(this.plot, { data, traces }, atOnce).catch(() => {});
+    Plotly.animate(this.plot, { data, traces }, atOnce).catch(() => {});
   }
 
   play(on) {
     clearTimeout(this.timer);
     this.playing = on;
     this.button.textContent = on ? "Pause" : "Play";
-    const step = () => {
-      const began = performance.now(), next = (this.slider.valueAsNumber + 1) % (+this.slider.max + 1);
-      this.go(next);
-      if (next === +this.slider.max) return this.play(false);
-      this.timer = setTimeout(step, Math.max(FRAME_MILLISECONDS - (performance.now() - began), 10));
+    const step = (frame) => {
+      this.go(frame);
+      if (this.following) return this.play(false);
+      this.timer = setTimeout(() => step(Math.min(this.slider.valueAsNumber + 1, this.slider.max)), FRAME_MILLISECONDS);
     };
-    if (on) step();
+    // From the start, unless the reader has chosen a moment.
+    if (on) step(this.chosen === null ? 0 : this.slider.valueAsNumber);
   }
 }

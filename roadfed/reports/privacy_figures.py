@@ -67,10 +67,12 @@ def relevance_map(run: Run) -> Figure:
         }
         return {"data": [bars], "layout": {"xaxis": axis("Feature"), "yaxis": axis("Epsilon, by relevance")}}
     step = max(shape[1:]) // MOST_PIXELS + 1
+    pixels = shares.reshape(shape).sum(axis=0)[::step, ::step].round(5)
     cells = {
         "type": "heatmap",
-        "z": shares.reshape(shape).sum(axis=0)[::step, ::step].round(5).tolist(),
+        "z": pixels.tolist(),
         "zmin": 0,
+        "zmax": float(pixels.max()),
         "colorscale": [[0, "#ffffff"], [1, BLUE]],
         "colorbar": {"title": {"text": "Epsilon"}, "thickness": 12},
         "hovertemplate": "%{z:.3~r}<extra></extra>",

@@ -39,12 +39,11 @@ class Progress:
     def __init__(self, folder: Path, cast: Cast, scribe: Scribe, maker: MapMaker, mode: str) -> None:
         self._path, self._cast, self._scribe, self._maker = folder / PROGRESS, cast, scribe, maker
         self._summary: dict[str, Any] = {"mode": mode, "host": socket.gethostname(), "pid": os.getpid()}
-        self._over = threading.Event()
+        self._over, self._has_warned = threading.Event(), False
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
         """The files stay unless the run's own have taken their place."""
-        self._path.mkdir()
         self._beat()
         thread = threading.Thread(target=self._keep, name="roadfed-progress", daemon=True)
         thread.start()
@@ -59,16 +58,13 @@ class Progress:
     def _keep(self) -> None:
         # Apart, so that the learning curve stays fresh when the large tables have grown slow to write.
         due = dict.fromkeys((self._rounds, self._road, self._spending), 0.0)
-        try:
-            while not self._over.wait(BEAT):
-                for chore in due:
-                    if time.monotonic() >= due[chore] and not self._scribe.journal.ended:
-                        began = time.thread_time()
-                        chore(self._snapshot())
-                        due[chore] = time.monotonic() + (time.thread_time() - began) / SHARE - BEAT / 2
-                self._beat()
-        except OSError as error:
-            log.warning("The run goes on, but roadfed watch cannot follow it: %s", error)
+        while not self._over.wait(BEAT):
+            for chore in due:
+                if time.monotonic() >= due[chore] and not self._scribe.journal.ended:
+                    began = time.thread_time()
+                    chore(self._snapshot())
+                    due[chore] = time.monotonic() + (time.thread_time() - began) / SHARE - BEAT / 2
+            self._beat()
 
     def _snapshot(self) -> Journal:
         """Each copy is one step to the other threads. Rounds come last, so none that is named is missing."""
@@ -112,8 +108,14 @@ class Progress:
     def _write(self, name: str, data: bytes) -> None:
         """Whole to a reader. Nothing here is worth waiting for the disk."""
         draft = self._path / f".{name}.part"
-        draft.write_bytes(data)
-        draft.replace(self._path / name)
+        try:
+            self._path.mkdir(exist_ok=True)
+            draft.write_bytes(data)
+            draft.replace(self._path / name)
+        except OSError as error:
+            if not self._has_warned:
+                log.warning("The run goes on, but roadfed watch cannot follow it: %s", error)
+            self._has_warned = True
 
 
 def _latest(journal: Journal) -> Seconds:

@@ -48,6 +48,7 @@ def _occupancy(counts: Mapping[str, Any]) -> Figure:
         "y": [text(name) for name in counts["rsus"]],
         "z": counts["counts"],
         "zmin": 0,
+        "zmax": max(1, *map(max, counts["counts"])),
         "colorscale": [[0, "#ffffff"], [1, BLUE]],
         "colorbar": {"title": {"text": "Vehicles"}, "thickness": 12},
         "hovertemplate": "%{z} vehicles at %{y}, at %{x:,.4~r} s<extra></extra>",

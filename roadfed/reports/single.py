@@ -78,7 +78,7 @@ def _sentence(run: Run) -> str:
     else:
         return opening
     if "attack_success_rate" in scores:
-        model += f", and the attack succeeds on {scores['attack_success_rate']:.1%} of those it aims at"
+        model += f", and the attack's success rate is {scores['attack_success_rate']:.1%}"
     return f"{opening} {model}.".strip()
 
 

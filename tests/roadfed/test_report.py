@@ -55,7 +55,7 @@ def test_the_report_draws_offline_in_chromium_and_names_stay_text(folder):
         assert plotted(page, "by-round", 0)["y"] == pd.read_csv(folder / "rounds.csv").accuracy.tolist()
         assert set(page.locator("#occupancy .ytick text").all_text_contents()) == set(NAMES)
         for number, name in enumerate(NAMES):
-            page.evaluate(f"Plotly.Fx.hover('map', [{{curveNumber: 2, pointNumber: {number}}}])")
+            page.evaluate(f"Plotly.Fx.hover('map', [{{curveNumber: 6, pointNumber: {number}}}])")
             page.locator("#map .hovertext", has_text=f"{name}: ").wait_for(timeout=5000)
 
 
@@ -152,7 +152,7 @@ def test_the_slider_moves_vehicles_and_colours_them_by_what_they_do(drive, tmp_p
         assert {"=1+1", "NA"} < set(page.locator("#timeline .ytick text").all_text_contents())
         page.locator("#time").fill("0")
         eventually(lambda: on_the_map(page)["&lt;script&gt;"] == ("Out of range", 0, 0))
-        page.evaluate("Plotly.Fx.hover('map', [{curveNumber: 3, pointNumber: 1}])")
+        page.evaluate("Plotly.Fx.hover('map', [{curveNumber: 2, pointNumber: 1}])")
         page.locator("#map .hovertext", has_text="<script>").wait_for(timeout=5000)
         assert page.locator("canvas").count() == 0
         for plot, words in (("map", "Uploading"), ("timeline", "=1+1")):

@@ -43,7 +43,7 @@ def on_the_map(page):
     """By name, each vehicle's state and place."""
     return {
         name: (own["name"], x, y)
-        for own in page.evaluate("document.getElementById('map').data.slice(3)")
+        for own in page.evaluate("document.getElementById('map').data.slice(2, -1)")
         for name, x, y in zip(own["text"], own["x"], own["y"], strict=True)
         if x is not None
     }

@@ -105,10 +105,10 @@ def test_what_a_run_fills_in_labels_a_case_only_if_nothing_else_does():
     assert list(labels(one(1, 8), one(1, 8, "/b/net.py:build")))[1] == "model.name = /b/net.py:build"
 
 
-def test_at_each_time_a_run_counts_with_the_last_score_that_it_had():
+def test_the_mean_over_time_interpolates_each_run_and_keeps_its_last_score():
     members = [
         Member("", "done", rounds=pd.DataFrame(points, columns=["time", "score"]))
         for points in ([(1, 0.1), (3, 0.5)], [(2, 0.3), (4, np.nan), (6, 0.9)])
     ]
     times, means, _ = mean_curve(members, "time", "score")
-    assert (times.tolist(), means.tolist()) == ([2, 3, 6], pytest.approx([0.2, 0.4, 0.7]))
+    assert (times.tolist(), means.tolist()) == ([2, 3, 6], pytest.approx([0.3, 0.475, 0.7]))

@@ -175,7 +175,7 @@ def test_what_is_no_folder_to_watch_is_refused(tmp_path):
 def test_a_run_goes_on_when_its_progress_cannot_be_written(toy, tmp_path, caplog):
     def spoil(done):
         if done.round == 1:
-            (tmp_path / "progress").rename(tmp_path / "elsewhere")
+            (tmp_path / "progress/.vehicles.csv.part").mkdir()
             eventually(lambda: "cannot follow" in caplog.text)
 
     assert run(toy(), tmp_path, on_round=spoil).summary["rounds"] == 3
