@@ -5,7 +5,7 @@ import itertools
 import pandas as pd
 
 from roadfed.papers import published
-from roadfed.papers.comparison import Row, Section, Spread, Table
+from roadfed.papers.comparison import Plot, Row, Section, Spread, Table
 from roadfed.papers.page import axis
 from roadfed.papers.plots import lines, percent
 from roadfed.papers.study import Grid, Paper, Runs, Study
@@ -29,9 +29,20 @@ PATIENT = {"training.deadline": 1e6}
 ONE_STEP = {"training.rounds": 1, "data.samples_per_vehicle": 8}
 QUICK = {"model.name": "lenet5"}
 
+ByCase = dict[tuple[str, float], str]
+"""By split and share."""
+ACCURACY_NOTES: ByCase = {
+    ("iid", 0.5): "The published figure's data set is not identified.",
+    ("dirichlet", 0.5): "The published figure's data set is not identified, nor is its non-IID split.",
+}
+SUCCESS_NOTES = dict.fromkeys(published.FLIPPING_SUCCESS, "We know one published figure for 10% and 20%.")
 UNKNOWN = (
     "The paper's rounds, learning rates and flipped classes are unknown to us, so this is not like "
     "for like. Only the paper's defence as printed stands for the paper; trust is our own."
+)
+CURVES = (
+    "The same runs. The tables give the last round, so where a curve swings, one figure says little. "
+    "We know no points of the paper's curves."
 )
 
 
@@ -68,53 +79,41 @@ def _stacked(methods: dict[str, Runs], table: str, case: dict[str, object]) -> p
 def _flipping(study: Study, methods: dict[str, Runs]) -> Section:
     scenario = study.scenario("rank-vote")
 
-    def table(title: str, measure: str, theirs: dict[tuple[str, float], str], caveat: str) -> Table:
+    def table(title: str, measure: str, theirs: ByCase, caveats: ByCase) -> Table:
         rows = []
         for split, share in itertools.product(SPLITS, SHARES):
-            case, value = {"data.partition": split, "attack.share": share}, theirs.get((split, share), "")
-            notes = (
-                value and (caveat or "The published figure's data set is not identified." * (share == 0.5)),
-                value and split != "iid" and "The paper's non-IID split is unknown.",
-            )
+            case = {"data.partition": split, "attack.share": share}
             ours = [Spread.of(runs.where(case).rows[measure], 100) for runs in methods.values()]
+            note = caveats.get((split, share), "")
             rows.append(
-                Row(f"{SPLITS[split]}, {share:.0%} flipping", ours, value, " ".join(filter(None, notes)))
+                Row(f"{SPLITS[split]}, {share:.0%} flipping", ours, theirs.get((split, share), ""), note)
             )
         return Table(title, METHODS, rows)
 
-    across = {"tickformat": ".0%", "tickvals": SHARES}
-    plots = {
-        f"accuracy-by-share-{name.lower()}": lines(
-            pd.concat(
-                own.where({"data.partition": split}).rows.assign(method=m) for m, own in methods.items()
-            ),
-            "method",
-            "attack.share",
-            "accuracy",
-            (axis(f"Participants that flip labels, {name}", **across), percent("Test accuracy")),
-            {
-                share: float(value) / 100
-                for (on, share), value in published.FLIPPING_ACCURACY.items()
-                if on == split
-            },
-        )
-        for split, name in SPLITS.items()
-    }
+    training, attack = scenario.training, scenario.attack
     ours = (
-        f"Ours: {study.model('rank-vote')} for {study.describe('rank-vote')}, and class "
-        f"{scenario.attack.source} labelled as {scenario.attack.target}. Non-IID is Dirichlet "
-        f"{scenario.data.alpha:g}."
-    )
+        f"Ours: {study.model('rank-vote')} for {study.describe('rank-vote')}, and class {attack.source} "
+        f"labelled as {attack.target}. Non-IID is Dirichlet {scenario.data.alpha:g}. "
+    ) + f"Ranks travel in our own {training.rank_bits}-bit buckets. " * bool(training.rank_bits)
     tables = [
-        table("Accuracy %", "accuracy", published.FLIPPING_ACCURACY, ""),
-        table(
-            "Attack success %",
-            "attack_success_rate",
-            published.FLIPPING_SUCCESS,
-            "We know one published figure for 10% and 20%.",
-        ),
+        table("Accuracy %", "accuracy", published.FLIPPING_ACCURACY, ACCURACY_NOTES),
+        table("Attack success %", "attack_success_rate", published.FLIPPING_SUCCESS, SUCCESS_NOTES),
     ]
-    return Section("Label flipping", f"{ours} {UNKNOWN}", tables, plots)
+    return Section("Label flipping", ours + UNKNOWN, tables, _by_share(methods))
+
+
+def _by_share(methods: dict[str, Runs]) -> dict[str, Plot]:
+    plots = {}
+    for split, name in SPLITS.items():
+        case, accuracies = {"data.partition": split}, published.FLIPPING_ACCURACY.items()
+        runs = pd.concat(own.where(case).rows.assign(method=method) for method, own in methods.items())
+        theirs = {share: float(value) / 100 for (on, share), value in accuracies if on == split}
+        across = axis(f"Participants that flip labels, {name}", tickformat=".0%", tickvals=SHARES)
+        axes = across, axis("Test accuracy", tickformat=".1~%")
+        plots[f"accuracy-by-share-{name.lower()}"] = lines(
+            runs, "method", "attack.share", "accuracy", axes, theirs
+        )
+    return plots
 
 
 def _rounds(methods: dict[str, Runs]) -> Section:
@@ -126,11 +125,9 @@ def _rounds(methods: dict[str, Runs]) -> Section:
             "accuracy",
             (axis(f"Round: {name}, {share:.0%} flipping"), percent("Test accuracy")),
         )
-        for share, (split, name) in itertools.product(SHARES, SPLITS.items())
+        for (split, name), share in itertools.product(SPLITS.items(), SHARES)
     }
-    return Section(
-        "Accuracy over rounds", "The same runs. We know no points of the paper's curves.", (), plots
-    )
+    return Section("Accuracy over rounds", CURVES, (), plots)
 
 
 def _classes(methods: dict[str, Runs]) -> Section:
@@ -166,8 +163,7 @@ def _uploads(study: Study) -> Section:
     axes = axis("What a vehicle sends", type="category"), axis("Megabytes")
     note = (
         f"The bytes that a vehicle sent for {study.model('ranks')}, in runs of one short round. We know no "
-        "published size. Exact ranks are the paper's; the 8-bit buckets are our own, and the scenario's "
-        "default."
+        "published size. The 8-bit buckets are our own addition."
     )
     return Section(
         "Upload size",

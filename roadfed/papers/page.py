@@ -16,8 +16,8 @@ STYLE = """<style>
   .beside { overflow-x: auto; margin: 1rem 0; }
   .beside table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; }
   .beside th, .beside td { padding: .3rem .7rem; border-bottom: 1px solid #dfe3e8; text-align: right; }
-  .beside tr > :first-child { text-align: left; padding-left: 0; min-width: 7rem; }
-  .beside tbody th { font-weight: normal; }
+  .beside tr > :first-child { text-align: left; padding-left: 0; }
+  .beside tbody th { font-weight: normal; white-space: nowrap; }
   .beside .theirs { background: #f2f4f7; }
   .beside .remark { text-align: left; color: #4b5563; min-width: 16rem; }
   .beside small { color: #4b5563; display: block; white-space: nowrap; }

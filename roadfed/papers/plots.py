@@ -29,7 +29,7 @@ def lines(
     points, traces = over_seeds(rows, [by, x], y), list[dict[str, Any]]()
     for place, (name, own) in enumerate(points.groupby(by, sort=False)):
         own, colour = own.sort_values(x), COLOURS[place % len(COLOURS)]
-        trace = {"x": own[x].tolist(), "y": own["mean"].tolist(), "name": str(name)}
+        trace: dict[str, Any] = {"x": own[x].tolist(), "y": own["mean"].tolist(), "name": str(name)}
         if own["runs"].max() > 1:
             above, below = (own["high"] - own["mean"]).tolist(), (own["mean"] - own["low"]).tolist()
             spread = {"array": above, "arrayminus": below, "symmetric": False, "thickness": 1, "width": 0}

@@ -104,9 +104,7 @@ def _epsilon(study: Study) -> Section:
     ]
     alone = [Spread.of(own.groupby("seed")["public_accuracy"].first(), 100) for own in runs.values()]
     public = study.scenario("epsilon-pixels").data.public
-    rows.append(
-        Row(f"the {public} public records alone", alone, note="Below this, the private records add nothing.")
-    )
+    rows.append(Row(f"the {public} public records alone", alone, note="No private record is used."))
     axes = (
         axis("Epsilon, for a record over the whole run", type="log", tickvals=EPSILONS),
         percent("Test accuracy"),

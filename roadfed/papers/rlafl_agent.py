@@ -15,6 +15,10 @@ HEADING = "The budget agent"
 # Those of benchmarks/agent.py.
 SETTINGS = {"privacy.epsilon": 3, "training.batch_size": 512}
 QUICK = {"tune.episodes": 40}
+FEW_RECORDS = (
+    " With few records the attack can stop all learning. The reward is then its privacy term alone, and goes "
+    "flat once the agent keeps to the lowest level."
+)
 
 
 def grid(quick: bool) -> Grid:
@@ -47,7 +51,7 @@ def section(study: Study) -> Section:
         f"Ours: {scenario.tune.episodes} episodes of {study.describe('agent')}, with Gaussian noise up to "
         f"epsilon {scenario.privacy.epsilon:g}. The paper's reward formula was not available, so the agent "
         "is our reconstruction and its rewards have a scale of their own. We know none of the paper's."
-    )
+    ) + FEW_RECORDS * study.quick
     return Section(HEADING, note, [Table("Cumulative reward", ["Our agent"], rows)], {"agent-reward": plot})
 
 

@@ -1,6 +1,7 @@
 """`roadfed reproduce`, on a few shrunken digits."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -34,7 +35,7 @@ def reproduce(paper, out, settings, *options):
 
 
 def compared(out):
-    table = pd.read_csv(out / "comparison.csv", index_col="claim", dtype={"published": str})
+    table = pd.read_csv(out / "comparison.csv", index_col="claim", dtype={"published": str, "interval": str})
     return table.fillna(dict.fromkeys(("source", "published", "interval"), ""))
 
 
@@ -153,8 +154,8 @@ def test_the_page_opens_offline_and_shows_what_the_files_hold(flipping):
     with opened(out / "report.html") as page:
         assert plotted(page, "accuracy-by-share-iid", 1)["y"] == pytest.approx(points["mean"].tolist())
         assert plotted(page, "accuracy-by-share-iid", 3)["y"] == pytest.approx([0.9661, 0.9417, 0.8834])
-        cells = page.locator("tr", has_text="IID, 20% flipping").first.locator("td").all_inner_texts()
-        assert cells[:2] == ["94.17", f"{row['ours']:.2f}\n{row['interval']}"]
+        shown = page.locator("tr", has_text="IID, 20% flipping").first.inner_text()
+        assert re.search(rf"94.17\s+{row['ours']:.2f}\W+{row['interval']}", shown)
         assert page.locator(".js-plotly-plot").count() == len(list(out.glob("figures/*.csv")))
 
 
