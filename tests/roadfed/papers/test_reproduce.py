@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from broker import mosquitto
 from learning.data import SAMPLE
-from roadfed import InputError, Scenario, run
-from roadfed.papers import rlafl_timing
+from roadfed import InputError, Scenario, run, tuning
+from roadfed.papers import feddiscrete, rlafl, rlafl_timing
 from roadfed.papers.commands import app
 from roadfed.papers.reproducing import PAPERS
 from roadfed.papers.study import Study
@@ -48,12 +48,21 @@ def stamps(out):
     return {file: file.stat().st_mtime_ns for file in kept}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _less_work():
+    """What no setting shrinks."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rlafl, "EPSILONS", (78, 784))
+        patch.setattr(tuning, "LEAST_CALIBRATION", 2)
+        yield
+
+
 @pytest.fixture(scope="module")
 def digits(tmp_path_factory):
     folder = tmp_path_factory.mktemp("digits")
     with np.load(SAMPLE) as sample:
         small = {
-            name: (own[:, 2:26:2, 2:26:2] if own.ndim > 1 else own)[: 500 if "train" in name else 200]
+            name: (own[:, 2:26:2, 2:26:2] if own.ndim > 1 else own)[: 300 if "train" in name else 100]
             for name, own in sample.items()
         }
     np.savez(folder / "digits.npz", **small)
@@ -226,7 +235,8 @@ def test_timing_is_left_out_without_mosquitto_and_added_once_it_is_there(private
     )
 
 
-def test_a_failed_run_leaves_no_comparison(digits, tmp_path):
+def test_a_failed_run_leaves_no_comparison(digits, tmp_path, monkeypatch):
+    monkeypatch.setitem(feddiscrete.FLIPPING, "attack.share", (0.2,))
     settings = {"data.source": digits / "digits.npz", "model.name": f"{digits / 'small.py'}:build"}
     result = reproduce(
         "feddiscrete", tmp_path, settings | {"training.rounds": 1, "training.deadline": 0.001}, "--quick"
