@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from roadfed.auditing import audit
     from roadfed.checking import check
     from roadfed.predicting import predict
+    from roadfed.reports.writing import report
     from roadfed.result import Result
     from roadfed.running import run
+    from roadfed.sweeps.sweeping import Sweep, sweep
     from roadfed.tuning import tune
     from rsu_edge.selection import Candidate
     from scenarios.journal import Round
@@ -44,13 +46,16 @@ __all__ = [
     "Result",
     "Round",
     "Scenario",
+    "Sweep",
     "Task",
     "Verdict",
     "audit",
     "build_model",
     "check",
     "predict",
+    "report",
     "run",
+    "sweep",
     "tune",
 ]
 
@@ -73,6 +78,9 @@ _HOMES = {
     "build_model": "learning.models",
     "check": "roadfed.checking",
     "run": "roadfed.running",
+    "report": "roadfed.reports.writing",
+    "sweep": "roadfed.sweeps.sweeping",
+    "Sweep": "roadfed.sweeps.sweeping",
     "audit": "roadfed.auditing",
     "predict": "roadfed.predicting",
     "tune": "roadfed.tuning",

@@ -1,6 +1,8 @@
 """The `roadfed` command. Exit status: 0 done, 1 the run failed, 2 bad input."""
 
+import atexit
 import contextlib
+import gc
 import json
 import signal
 import sys
@@ -12,16 +14,19 @@ import typer
 from learning.errors import InputError, nearest
 from roadfed.field import commands as field
 from roadfed.options import AsJson, Overrides, Source, load, require_new, write_new
+from roadfed.papers import commands as papers
+from roadfed.sweeps import commands as sweeps
 from scenarios import catalogue
 
 app = typer.Typer(
     help="Federated learning in vehicular networks, emulated over MQTT. Start with: roadfed run city",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
+app.add_typer(sweeps.app)
+app.add_typer(papers.app)
 app.add_typer(field.app)
 app.add_typer(field.testbed, name="testbed")
 
@@ -122,7 +127,7 @@ def audit(
 def predict(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
     inputs: Annotated[
-        Path, typer.Argument(metavar="INPUT", help="A table like the run's, an .npy or an .npz.")
+        Path, typer.Argument(metavar="INPUT", help="A table like the run's, an .npy, an .npz or an image.")
     ],
     rsu: Annotated[
         str | None, typer.Option(metavar="ID", help="Ask this RSU of the live run in DIR.")
@@ -174,6 +179,14 @@ def scenarios(as_json: AsJson = False) -> None:
 
 
 @app.command()
+def schema() -> None:
+    """Print a JSON Schema of a scenario's settings, for editors."""
+    from roadfed import reference
+
+    typer.echo(json.dumps(reference.schema(), indent=2))
+
+
+@app.command()
 def init(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A built-in scenario.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NAME.toml.")] = None,
@@ -187,6 +200,9 @@ def init(
 
 
 def main() -> None:
+    # PyTorch's import makes a million objects, which the collector would go through again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="roadfed")
     except InputError as error:

@@ -42,11 +42,11 @@ def load(source: str, overrides: list[str] | None) -> "Scenario":
         key, equals, text = override.partition("=")
         if not equals:
             raise InputError(f"--set {override}: write it as KEY=VALUE, such as training.rounds=20.")
-        values[key.strip()] = _value(text.strip())
+        values[key.strip()] = typed(text.strip())
     return Scenario.load(source, values)
 
 
-def _value(text: str) -> Any:
+def typed(text: str) -> Any:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return text[1:-1]
     for number in (int, float):

@@ -9,7 +9,7 @@ import typer
 
 from learning.errors import InputError
 from roadfed.options import AsJson, Overrides
-from roadfed.options import _value as scalar
+from roadfed.options import typed as scalar
 
 if TYPE_CHECKING:
     from roadfed.papers.reproducing import Reproduction

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from html import escape
 
-from roadfed.figures import BLUE, GREEN, LEGEND, ORANGE, axis
 from roadfed.papers.comparison import Section, Spread, Table
 from roadfed.papers.study import Study
-from roadfed.report import page
+from roadfed.reports.page import page
+from roadfed.reports.plots import BLUE, GREEN, LEGEND, ORANGE, axis
 
 __all__ = ["COLOURS", "LEGEND", "axis", "render"]
 

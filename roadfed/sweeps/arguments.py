@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from learning.errors import InputError
-from roadfed.options import _value as scalar
+from roadfed.options import typed as scalar
 
 CLOSERS = {"[": "]", "{": "}", "(": ")"}
 
@@ -19,7 +19,7 @@ def read_vary(options: Sequence[str]) -> dict[str, list[Any]]:
         if key in vary:
             raise InputError(f"{key} is varied twice. Give all its values to one --vary.")
         try:
-            vary[key] = [_together(part) if "," in key else _value(part) for part in _split(text)]
+            vary[key] = [_together(part) if "," in key else typed(part) for part in _split(text)]
         except ValueError as error:
             raise InputError(f"--vary {option}: {error}.") from None
     return vary
@@ -31,10 +31,10 @@ def _together(text: str) -> list[Any]:
             "keys that vary together take their values in brackets, "
             "such as 'attack.kind,attack.share=[none,0],[label-flip,0.3]'"
         )
-    return [_value(part) for part in _split(text[1:-1])]
+    return [typed(part) for part in _split(text[1:-1])]
 
 
-def _value(text: str) -> Any:
+def typed(text: str) -> Any:
     """As `--set` reads it. A table may also stand for a whole section."""
     if text.startswith("{"):
         import tomlkit

@@ -92,7 +92,7 @@ def cluster(scheduler: Any, files: Mapping[str, str | None]) -> Iterator[Cluster
     try:
         from distributed import Client
     except ImportError as error:
-        raise InputError("A sweep on a scheduler needs Dask: pip install 'roadfed[dask]'") from error
+        raise InputError("A sweep on a scheduler needs Dask: pip install distributed") from error
     if isinstance(scheduler, str):
         try:
             client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)

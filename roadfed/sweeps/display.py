@@ -46,7 +46,9 @@ def closing_lines(grid: Grid, result: Sweep) -> str:
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if (means["n"] > 1).any():
         lines.append("Means over n seeds, +- half of the 95% confidence interval.")
-    return "\n".join([*lines, f"Results   {result.folder}, with sweep.csv and means.csv"])
+    if stalled := int((result.runs["ending"] == "stalled").sum()):
+        lines.append(f"{stalled} runs stalled, and count with the model that they had. sweep.csv says why.")
+    return "\n".join([*lines, f"Results   {result.folder}, with sweep.csv, means.csv and report.html"])
 
 
 def failures(grid: Grid, result: Sweep) -> str:

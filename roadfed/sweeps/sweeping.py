@@ -14,6 +14,7 @@ import pandas as pd
 
 from learning.errors import InputError
 from roadfed.folder import csv_of
+from roadfed.reports.writing import report
 from roadfed.sweeps import tables
 from roadfed.sweeps.cluster import cluster
 from roadfed.sweeps.dispatch import Workers, dispatch
@@ -109,6 +110,8 @@ def conduct(
         finally:
             runs, means = _save(folder, grid, records)
         rounds = tables.rounds(grid, runs, folder.path)
+        if out and len(rounds):
+            report(out, out / "report.html")
     return Sweep(runs if out else runs.assign(folder=None), means, rounds, out)
 
 

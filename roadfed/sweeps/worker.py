@@ -30,14 +30,6 @@ class Outcome:
     trace: str = ""
 
 
-class _WithoutReport(RunFolder):
-    """Each report would hold its own 5 MB of Plotly."""
-
-    def write(self, name: str, data: bytes) -> None:
-        if name != "report.html":
-            super().write(name, data)
-
-
 def perform(order: bytes, cores: int) -> Outcome:
     """Run a pickled scenario. Whatever goes wrong with it is in the outcome."""
     with (
@@ -48,8 +40,11 @@ def perform(order: bytes, cores: int) -> Outcome:
     ):
         folder, error = Path(scratch), None
         try:
-            result, error = attempt(pickle.loads(order), _WithoutReport(folder), Where(), None)
-            failure = result.summary["message"] if result.failed else None
+            # Each report would hold its own 5 MB of Plotly.
+            bare = RunFolder(folder, report=False, progress=False)
+            result, error = attempt(pickle.loads(order), bare, Where(), None)
+            # A run that stalls is a result. Leaving it out would flatter whatever made it stall.
+            failure = result.summary["message"] if error else None
         except (Exception, SystemExit) as raised:
             failure, error = _explain(raised), raised
         paths = [path for path in folder.rglob("*") if path.is_file()]

@@ -5,7 +5,7 @@ import tomlkit
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[3]
-NOT_ON_A_BOARD = {"cryptography", "plotly", "pyproj", "simpy"}
+NOT_ON_A_BOARD = {"cloudpickle", "cryptography", "loky", "plotly", "pyproj", "simpy"}
 
 
 @pytest.fixture

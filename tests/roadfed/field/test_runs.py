@@ -205,7 +205,17 @@ def test_a_port_that_is_taken_is_named(tmp_path):
 
 
 def test_a_node_imports_neither_the_world_nor_the_reports():
-    heavy = "pandas", "plotly", "pyproj", "simpy", "scipy", "cryptography", "scenarios.world"
+    heavy = (
+        "pandas",
+        "loky",
+        "cloudpickle",
+        "plotly",
+        "pyproj",
+        "simpy",
+        "scipy",
+        "cryptography",
+        "scenarios.world",
+    )
     code = f"import sys, roadfed.cli, roadfed.field.agent; print([n for n in {heavy} if n in sys.modules])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 

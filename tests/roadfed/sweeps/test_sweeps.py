@@ -16,6 +16,7 @@ from distributed import Client, LocalCluster
 from torch import nn
 from typer.testing import CliRunner
 
+import roadfed
 from roadfed import InputError, Scenario, run
 from roadfed.sweeps import cluster
 from roadfed.sweeps.commands import app
@@ -250,13 +251,17 @@ def test_a_stopped_sweep_leaves_no_worker_and_goes_on_where_it_was(settings, cli
 def test_the_manuals_script_needs_no_main_guard_and_runs_inside_an_event_loop(tmp_path):
     example = (ROOT / "docs/sweeps.md").read_text().partition("```python\n")[2].partition("```")[0]
     (tmp_path / "study.py").write_text(
-        "import asyncio, roadfed, roadfed.sweeps.sweeping\n"
-        "roadfed.sweep = roadfed.sweeps.sweeping.sweep\n"
-        f"async def cell():\n    exec({example!r}, globals())\n"
-        "asyncio.run(cell())\n"
+        f"import asyncio\nasync def cell():\n    exec({example!r}, globals())\nasyncio.run(cell())\n"
     )
     done = subprocess.run([sys.executable, "study.py"], cwd=tmp_path, env=ENVIRONMENT, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
     table = rows(tmp_path / "widths")
     assert {row["model.name"] for row in table} == {"python:build(width=16)", "python:build(width=64)"}
     assert len({row["model_sha256"] for row in table if row["status"] == "done"}) == 4
+
+
+def test_a_run_that_stalls_counts_in_the_means_and_the_sweep_has_a_report(toy, tmp_path):
+    study = roadfed.sweep(toy(), {"training.deadline": [0.001, 60]}, out=tmp_path)
+    assert study.runs[["status", "ending"]].values.tolist() == [["done", "stalled"], ["done", "rounds"]]
+    assert study.means["accuracy_mean"].tolist() == study.runs["accuracy"].tolist()
+    assert "training.deadline" in (tmp_path / "report.html").read_text()
