@@ -23,8 +23,6 @@ FEDAVG_SGD = {
     "training.batch_size": 32,
     "training.weight_decay": 0,
 }
-# The scenario's deadline is for the sample. No update may be late here, whatever a shard's size.
-PATIENT = {"training.deadline": 1e6}
 # An upload's size does not depend on what was learnt, so even the quick setting can afford conv2.
 ONE_STEP = {"training.rounds": 1, "data.samples_per_vehicle": 8}
 QUICK = {"model.name": "lenet5"}
@@ -47,7 +45,7 @@ CURVES = (
 
 
 def grids(quick: bool) -> dict[str, Grid]:
-    own = PATIENT | (QUICK if quick else {})
+    own = QUICK if quick else {}
     return {
         "rank-vote": Grid("feddiscrete", own, RANKS, {"defence.kind": ("feddiscrete", "trust"), **FLIPPING}),
         "fedavg": Grid("feddiscrete", own | FEDAVG_SGD, WEIGHTS, FLIPPING),
