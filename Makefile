@@ -9,7 +9,7 @@ demo: .venv/.demo
 	$(BIN)/roadfed run city
 
 test: .venv/.dev system-packages
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

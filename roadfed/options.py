@@ -37,13 +37,17 @@ def write_new(path: Path, data: bytes) -> None:
 def load(source: str, overrides: list[str] | None) -> "Scenario":
     from scenarios.schema import Scenario
 
+    return Scenario.load(source, settings_of(overrides))
+
+
+def settings_of(overrides: list[str] | None) -> dict[str, Any]:
     values = {}
     for override in overrides or ():
         key, equals, text = override.partition("=")
         if not equals:
             raise InputError(f"--set {override}: write it as KEY=VALUE, such as training.rounds=20.")
         values[key.strip()] = typed(text.strip())
-    return Scenario.load(source, values)
+    return values
 
 
 def typed(text: str) -> Any:

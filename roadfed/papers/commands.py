@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from learning.errors import InputError
-from roadfed.options import AsJson, Overrides
-from roadfed.options import typed as scalar
+from roadfed.options import AsJson, Overrides, settings_of
 
 if TYPE_CHECKING:
     from roadfed.papers.reproducing import Reproduction
@@ -36,12 +34,7 @@ def reproduce(
     as_json: AsJson = False,
 ) -> None:
     """Redraw a paper's figures and tables from our runs, with the published values beside ours."""
-    values = {}
-    for override in overrides or ():
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise InputError(f"--set {override}: write it as KEY=VALUE, such as training.rounds=20.")
-        values[key.strip()] = scalar(text.strip())
+    values = settings_of(overrides)
     from learning.cores import core_count
     from roadfed.display import counting
     from roadfed.papers import reproducing

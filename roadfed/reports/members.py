@@ -51,7 +51,8 @@ def _finished(folder: Path, written: int) -> Member:
 def _read(folder: Path) -> Member:
     run = Run(folder)
     status, why = DONE, ""
-    if run.failed:
+    # As in a sweep's means: to leave out the runs that a road starves would flatter that road.
+    if run.summary.get("ending") in ("interrupted", "failed"):
         status, why = FAILED, run.summary.get("message", "")
     elif run.state == "died":
         status, why = FAILED, "It died without a summary."

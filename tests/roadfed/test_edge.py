@@ -51,7 +51,8 @@ def test_rsus_weigh_more_as_their_records_arrive(result):
     assert weights[0] < 0.65 * weights[-1]
 
 
-def test_vehicles_are_answered_in_every_round_and_the_answers_improve(result):
+def test_vehicles_are_answered_in_every_round_and_the_answers_improve():
+    result = run(forecast(edge__request_every=0.1))  # enough questions for a mean in each round
     errors = result.predictions.groupby("round")["error"].mean()
     assert errors.index.tolist() == [1, 2, 3, 4, 5, 6]
     assert errors.iloc[-3:].mean() < errors.iloc[0]

@@ -14,7 +14,7 @@ from scenarios import catalogue
         ("rounds = 3", "Did you mean training.rounds?"),
         ("[rsu]\ncount = 3", "Did you mean rsus.count?"),
         ("[weather]\nfog = 3", "The sections are data, model"),
-        ("model = 'mlp'", "Did you mean model.name?"),
+        ("model = 'mlp'", "Choose from model.name, model.weights."),
         ("[training]\nrounds = 0", "training.rounds = 0 should be greater than or equal to 1."),
         ("[training]\nrounds = 2.5", "training.rounds = 2.5 should be a valid integer"),
         ("[training]\nrounds = true", "should not be true or false."),

@@ -1,6 +1,7 @@
 """`roadfed reproduce`, on a few shrunken digits."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -237,10 +238,14 @@ def test_timing_is_left_out_without_mosquitto_and_added_once_it_is_there(private
 
 def test_a_failed_run_leaves_no_comparison(digits, tmp_path, monkeypatch):
     monkeypatch.setitem(feddiscrete.FLIPPING, "attack.share", (0.2,))
-    settings = {"data.source": digits / "digits.npz", "model.name": f"{digits / 'small.py'}:build"}
-    result = reproduce(
-        "feddiscrete", tmp_path, settings | {"training.rounds": 1, "training.deadline": 0.001}, "--quick"
+    # It passes the checks before the runs, and fails in each worker.
+    (digits / "fragile.py").write_text(
+        (digits / "small.py").read_text()
+        + f"def fragile(*given):\n    assert __import__('os').getpid() == {os.getpid()}\n"
+        + "    return build(*given)\n"
     )
+    settings = {"data.source": digits / "digits.npz", "model.name": f"{digits / 'fragile.py'}:fragile"}
+    result = reproduce("feddiscrete", tmp_path, settings | {"training.rounds": 1}, "--quick")
     assert result.exit_code == 1
     assert "runs failed, so nothing is compared" in result.stderr
     assert not (tmp_path / "comparison.csv").exists()

@@ -88,9 +88,9 @@ def test_bad_input_is_refused_before_anything_is_written(toy, tmp_path, argument
     assert not (tmp_path / "out").exists()
 
 
-def test_without_dask_a_scheduler_names_the_extra(toy, monkeypatch):
+def test_without_dask_a_scheduler_says_what_to_install(toy, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(InputError, match=r"roadfed\[dask\]"):
+    with pytest.raises(InputError, match="pip install distributed"):
         sweep(toy(), scheduler="tcp://127.0.0.1:1")
 
 
