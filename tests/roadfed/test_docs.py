@@ -23,7 +23,7 @@ PAGES = sorted(str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROO
 # These need other machines or a user's own files, or take minutes. Their arguments are only parsed.
 NOT_RUN = (
     r"--testbed|--broker|--scheduler|--rsu|lab\b|\.csv|\.npz|board\.toml|policy|completion"
-    r"|timing|reproduce|watch|tune|audit|serve_after"
+    r"|timing|reproduce|watch|tune|audit|serve_after|report runs/|report study"
 )
 SHORT = ["--set", "training.rounds=1", "--set", "data.samples_per_vehicle=20"]
 

@@ -182,6 +182,7 @@ def test_foreign_messages_on_the_runs_topics_are_refused(scenario, expected, mon
     assert "refused a message" in caplog.text
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("speed", [1, 5])
 def test_the_world_shapes_live_links_as_it_does_virtual_ones(toy, speed):
     slow = {"radio__kind": "lte", "radio__rate_mbps": 0.04 / speed, "radio__latency": 0.05 * speed}

@@ -114,6 +114,7 @@ def written(tmp_path):
     return write
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("behind", ["all", "vehicles"])
 def test_virtual_time_predicts_a_live_run_behind_a_throttling_proxy(toy, written, tmp_path, behind):
     (tmp_path / "wide.py").write_text(
@@ -147,6 +148,7 @@ def test_virtual_time_predicts_a_live_run_behind_a_throttling_proxy(toy, written
             assert seconds(virtual)[kind] == pytest.approx(measured, rel=0.1), kind
 
 
+@pytest.mark.alone
 def test_a_limit_for_each_connection_is_told_from_one_for_the_link(toy, tmp_path):
     topic = "roadfed/calibrate/road/machine:a/machine:a"
     (tmp_path / "acl").write_text("topic readwrite roadfed/+/road/machine:a/machine:a\n")
@@ -159,6 +161,7 @@ def test_a_limit_for_each_connection_is_told_from_one_for_the_link(toy, tmp_path
     assert (link.capacity_per, link.duplex) == ("connection", "full")
 
 
+@pytest.mark.alone
 def test_directions_that_take_turns_are_found_out(toy):
     wire = Wire(2)
     with broker() as port, throttled(port, lambda _: (wire, wire)) as endpoint:
@@ -195,6 +198,7 @@ def test_noise_gives_no_negative_cost_and_leaves_the_own_batch_exact(times):
     assert per_job + 10 * (per_step + 32 * per_record) == pytest.approx(1.0)
 
 
+@pytest.mark.alone
 def test_the_profile_predicts_a_model_whose_cost_is_known(toy, written, tmp_path):
     (tmp_path / "slow.py").write_text(
         "import time\n"
