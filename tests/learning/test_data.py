@@ -132,7 +132,12 @@ def test_idx_folders_as_people_have_them(tmp_path, rename, pack):
 
 @pytest.mark.parametrize(
     "pack",
-    [lambda data: data[:-1], lambda data: gzip.compress(data)[:-9], lambda _: b"", lambda _: b"<html>"],
+    [
+        lambda data: data[:-1],
+        lambda data: gzip.compress(data, mtime=0)[:-9],
+        lambda _: b"",
+        lambda _: b"<html>",
+    ],
 )
 def test_a_damaged_idx_file_is_named(tmp_path, pack):
     write_idx(tmp_path, pack=pack)

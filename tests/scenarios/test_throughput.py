@@ -44,7 +44,7 @@ def totals(link):
     [
         (CLEAN, {}),
         (CLEAN.upper(), {}),
-        (gzip.compress(CLEAN.encode()), {}),
+        (gzip.compress(CLEAN.encode(), mtime=0), {}),
         (CLEAN.replace("\n", "\r\n\r\n").encode("utf-8-sig"), {}),
         ("Drive 7\n\n" + CLEAN.replace(",", ";").replace(".", ","), {}),
         ("time,down_mbps,up_mbps\n4,0,1.6\n0,8,0.8\n,,\n2,20,4\n", {}),

@@ -23,7 +23,7 @@ def timed(*times):
     ("content", "settings"),
     [
         (CLEAN, {}),
-        (gzip.compress(CLEAN.encode()), {}),
+        (gzip.compress(CLEAN.encode(), mtime=0), {}),
         (CLEAN.encode("utf-16"), {}),
         (CLEAN.replace("\n", "\r").encode("utf-8-sig"), {}),
         (CLEAN + "a,20,,\nb,20,0,0\n,40,NA,NA\n", {}),
@@ -49,7 +49,7 @@ def timed(*times):
         (
             {
                 "a.txt": "time,lat,lon\n0,0,9\n10,0,9.001",
-                "b.csv.gz": gzip.compress(b"id,time,lat,lon\n1,10,0,9\n2,30,0,9.002"),
+                "b.csv.gz": gzip.compress(b"id,time,lat,lon\n1,10,0,9\n2,30,0,9.002", mtime=0),
                 "idle.csv": "time,lat,lon\n",
                 "README.txt": "Two vans",
                 "_cabs.txt": "<cab/>",

@@ -67,7 +67,7 @@ def test_each_gpx_track_is_a_vehicle_unless_each_file_is(trace):
         (b"<net/>", "holds <net>"),
         (b"PK\x03\x04", "zip archive or a workbook"),
         (fcd((0, car(0)), (1, car(9)))[:-5], "not whole SUMO FCD"),
-        (gzip.compress(fcd((0, car(0)), (1, car(9))))[:-12], "ended before"),
+        (gzip.compress(fcd((0, car(0)), (1, car(9))), mtime=0)[:-12], "ended before"),
         (fcd((0, '<vehicle id="car" speed="1"/>')), "line 2: .* --fcd-output.attributes"),
         (fcd((0, '<vehicle x="1" y="1"/>')), "line 2: the attribute 'id' is missing"),
         (fcd((0, car("nan"))), "line 2: .* not finite"),
