@@ -1,6 +1,7 @@
 """Why a run ended, in a sentence that says what to change."""
 
 from collections import Counter
+from typing import Any
 
 from scenarios.cast import Cast
 from scenarios.journal import Journal
@@ -65,3 +66,10 @@ def _if_fruitless(journal: Journal) -> str:
     detail = next((seen.detail for seen in lost if seen.detail), "")
     since = f"since round {last_good}" if last_good else "in any round"
     return f" No update was accepted {since}. {ADVICE[cause].format(detail=detail)}"
+
+
+def has_failed(summary: dict[str, Any], learns: bool) -> bool:
+    """Whether the run was cut short, or was to learn and learnt nothing."""
+    return summary.get("ending") in ("stalled", "interrupted", "failed") or (
+        learns and not summary.get("updates_accepted")
+    )

@@ -22,7 +22,7 @@ from learning.learner import Learner, model_file
 from learning.score import Score
 from learning.serial import with_weights
 from roadfed import budget, road, service, tables
-from roadfed.endings import DROWNED, explain
+from roadfed.endings import DROWNED, explain, has_failed
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from scenarios.schema import Scenario
@@ -74,9 +74,7 @@ class Result:
     @property
     def failed(self) -> bool:
         """Whether the run was cut short or learnt nothing. `summary["message"]` says why."""
-        return self.summary["ending"] in ("stalled", "interrupted", "failed") or (
-            self.model is not None and not self.summary["updates_accepted"]
-        )
+        return has_failed(self.summary, learns=self.model is not None)
 
     def __repr__(self) -> str:
         measure = "accuracy" if self.summary["mae"] is None else "mae"

@@ -13,6 +13,7 @@ import pandas as pd
 import tomlkit
 
 from learning.errors import InputError
+from roadfed.endings import has_failed
 from roadfed.folder import read_summary
 from roadfed.reports.mapping import MAP_FILE
 from roadfed.reports.plots import MEASURES
@@ -66,12 +67,8 @@ class Run:
 
     @property
     def failed(self) -> bool:
-        """As `Result.failed` has it."""
         learns = self.settings.get("training.algorithm") != "none"
-        return self.state == "finished" and (
-            self.summary.get("ending") in ("stalled", "interrupted", "failed")
-            or (learns and not self.summary.get("updates_accepted"))
-        )
+        return self.state == "finished" and has_failed(self.summary, learns)
 
     @cached_property
     def toml(self) -> str:
