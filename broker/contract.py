@@ -80,8 +80,15 @@ class Persist:
     data: bytes
 
 
+@dataclass(frozen=True)
+class Keep:
+    """Plain data from which the node can be built again after a crash. It replaces what was kept before."""
+
+    standing: Any
+
+
 Action: TypeAlias = (
-    Connect | Disconnect | Subscribe | Send | SetTimer | CancelTimer | RunJob | Record | Persist
+    Connect | Disconnect | Subscribe | Send | SetTimer | CancelTimer | RunJob | Record | Persist | Keep
 )
 
 

@@ -1,8 +1,30 @@
 """Faults that are not ours."""
 
+from typing import Literal
+
+Reason = Literal[
+    "malformed",
+    "too-large",
+    "corrupt",
+    "flood",
+    "stranger",
+    "unexpected",
+    "old-round",
+    "replay",
+    "stray-chunk",
+    "stalled",
+    "invalid",
+    "sample-count",
+]
+"""Why a node refuses a message."""
+
 
 class ProtocolError(Exception):
     """A peer sent something that is no message of this protocol."""
+
+    def __init__(self, message: str, reason: Reason = "malformed") -> None:
+        super().__init__(message)
+        self.reason: Reason = reason
 
 
 class BrokerError(Exception):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from broker.errors import Reason
 from broker.messages import Plan
 
 Fate = Literal[
@@ -126,11 +127,23 @@ class Worked:
 
 
 @dataclass(frozen=True)
+class Refused:
+    """A node has set aside `count` messages. The sender and the detail are those of one of them."""
+
+    reason: Reason
+    sender: str
+    detail: str = ""
+    count: int = 1
+
+
+@dataclass(frozen=True)
 class RunEnded:
     ending: Ending
     detail: str = ""
 
 
-Witnessed: TypeAlias = UpdateSeen | TransferEnded | HandedOver | Charged | Learnt | Answered | Worked
+Witnessed: TypeAlias = (
+    UpdateSeen | TransferEnded | HandedOver | Charged | Learnt | Answered | Worked | Refused
+)
 """What vehicles and RSUs can have to tell."""
 Entry: TypeAlias = Witnessed | Mustered | RoundEnded | RunEnded
