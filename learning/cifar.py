@@ -1,13 +1,14 @@
 """CIFAR-10's binary version, packed or unpacked. Its Python version is pickles, which can run code."""
 
+import itertools
 import tarfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from learning.errors import InputError
+from learning.files import open_bytes, read_bytes, too_large
 from learning.parts import Part, Parts
 
 BATCHES = {"train": [f"data_batch_{number}.bin" for number in range(1, 6)], "test": ["test_batch.bin"]}
@@ -16,6 +17,8 @@ ARCHIVES = (".tar.gz", ".tgz", ".tar")
 RECORD = 1 + 3 * 32 * 32
 """A label, and then the red, green and blue planes."""
 LARGEST_BATCH = 10_000 * RECORD
+MAX_ARCHIVE_BYTES, MOST_MEMBERS = 2**29, 1000
+"""The real one unpacks to 184 MB in 9 members."""
 ADVICE = (
     'Give CIFAR-10\'s binary version (its Python one is pickles, which are never loaded), or "cifar10". '
     "Unpack any other archive."
@@ -29,27 +32,28 @@ def batch_folder(folder: Path) -> Path | None:
 
 
 def read_batches(folder: Path) -> Parts:
-    try:
-        return _parts(
-            folder, {name: (folder / name).read_bytes() for name in NAMES if (folder / name).exists()}
-        )
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}.") from error
+    files = {name: folder / name for name in NAMES if (folder / name).exists()}
+    return _parts(folder, {name: read_bytes(file, LARGEST_BATCH) for name, file in files.items()})
 
 
 def read_archive(path: Path) -> Parts:
     """Read in memory, so that no name in the archive decides where anything is written."""
     batches = {}
     try:
-        with tarfile.open(path) as archive:
-            for member in archive:
+        with (
+            open_bytes(path, MAX_ARCHIVE_BYTES) as packed,
+            tarfile.open(fileobj=packed, mode="r|") as archive,
+        ):
+            for member in itertools.islice(archive, MOST_MEMBERS):
                 name = PurePosixPath(member.name).name
                 if name in NAMES and member.isfile() and (file := archive.extractfile(member)):
                     batches[name] = file.read(LARGEST_BATCH + 1)
+                elif member.size > MAX_ARCHIVE_BYTES:
+                    raise too_large(path, MAX_ARCHIVE_BYTES, "unpacks to more")
             # gzip compares its checksum only at the very end, which tarfile stops short of.
-            while archive.fileobj and archive.fileobj.read(2**20):
+            while packed.read(2**20):
                 pass
-    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+    except (tarfile.TarError, RecursionError) as error:
         raise InputError(
             f"{path} is damaged or unreadable: {str(error).splitlines()[0].rstrip(':')}."
         ) from error

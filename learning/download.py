@@ -1,14 +1,15 @@
 """Data sets by name: fetched once, checked, and kept in a cache."""
 
-import gzip
 import os
-import zlib
 from pathlib import Path
 
 import pooch
 
 from learning.errors import InputError
+from learning.files import open_bytes, within
 
+LARGEST_UNPACKED = 64 * 2**20
+"""The largest of these IDX files has 47 MB."""
 HOMES = {
     "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist",
     "fashion-mnist": "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion",
@@ -47,7 +48,7 @@ def fetch(name: str) -> Path:
         downloader = _download if is_archive else _download_unpacked
         try:
             pooch.retrieve(url, f"sha256:{checksum}", file, folder, downloader=downloader)
-        except (OSError, ValueError, EOFError, zlib.error) as error:
+        except (OSError, ValueError) as error:
             raise InputError(
                 f"Could not download {url}: {error}\n"
                 "Point data.source at a copy of your own, or set ROADFED_MIRROR."
@@ -61,4 +62,6 @@ def _download(url: str, file: str, cache: pooch.Pooch | None) -> None:
 
 def _download_unpacked(url: str, file: str, cache: pooch.Pooch | None) -> None:
     _download(url, file, cache)
-    Path(file).write_bytes(gzip.decompress(Path(file).read_bytes()))
+    with open_bytes(Path(file)) as packed:
+        unpacked = within(Path(file), packed, LARGEST_UNPACKED)
+    Path(file).write_bytes(unpacked)

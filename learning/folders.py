@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from learning.documents import MAX_DEPTH
 from learning.errors import InputError, nearest
 from learning.parts import ROLES, Part, Parts
 
@@ -138,7 +139,7 @@ def _classes(folder: Path, known: Collection[str]) -> Classes:
     folder = _unwrapped(folder, known)
     (below, loose), classes, room = _listing(folder), {}, MAX_IMAGES
     for own in below:
-        if files := list(islice(_images(own, (folder.resolve(),)), room + 1)):
+        if files := list(islice(_images(own, {folder.resolve()}), room + 1)):
             classes[own.name] = files
         if (room := room - len(files)) < 0:
             raise InputError(f"{folder} holds over {MAX_IMAGES} images, which is the limit.")
@@ -149,13 +150,16 @@ def _classes(folder: Path, known: Collection[str]) -> Classes:
     return classes
 
 
-def _images(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """Links are followed, as people build subsets from them, but not in circles."""
-    if (real := folder.resolve()) not in above:
+def _images(folder: Path, seen: set[Path], depth: int = 1) -> Iterator[Path]:
+    """Links are followed, as people build subsets from them, but to each folder only once."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"{folder} lies deeper than the limit of {MAX_DEPTH} folders. Move its images up.")
+    if (real := folder.resolve()) not in seen:
+        seen.add(real)
         below, images = _listing(folder)
         yield from images
         for own in below:
-            yield from _images(own, (*above, real))
+            yield from _images(own, seen, depth + 1)
 
 
 def _listing(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -1,16 +1,15 @@
 """Folders of IDX files, the format of MNIST and its relatives."""
 
-import gzip
 import math
 import re
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from learning.arrays import Array
 from learning.errors import InputError
+from learning.files import MAX_AXES, open_bytes, require_storable
 from learning.parts import Part, Parts
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -48,17 +47,20 @@ def _find(folder: Path, stem: str) -> Path:
 
 
 def read_idx(path: Path) -> Array:
-    try:
-        raw = path.read_bytes()
-        if raw.startswith(b"\x1f\x8b"):
-            raw = gzip.decompress(raw)
-        zero, code, rank = struct.unpack_from(">HBB", raw)
-        if zero or code not in DTYPES:
-            raise InputError(f"{path} is not an IDX file.")
-        shape = struct.unpack_from(f">{rank}I", raw, 4)
-    except (OSError, EOFError, zlib.error, struct.error) as error:
-        raise InputError(f"{path} is damaged or unreadable: {error}.") from error
-    dtype, body = np.dtype(DTYPES[code]), memoryview(raw)[4 + 4 * rank :]
-    if len(body) != (promised := math.prod(shape) * dtype.itemsize):
-        raise InputError(f"{path} is damaged: its header promises {promised} bytes, and it has {len(body)}.")
+    with open_bytes(path) as file:
+        try:
+            zero, code, rank = struct.unpack(">HBB", file.read(4))
+            if zero or code not in DTYPES or not 0 < rank <= MAX_AXES:
+                raise InputError(f"{path} is not an IDX file.")
+            shape = struct.unpack(f">{rank}I", file.read(4 * rank))
+        except struct.error as error:
+            raise InputError(f"{path} is damaged: it ends within its header.") from error
+        dtype = np.dtype(DTYPES[code])
+        require_storable(path, shape, dtype.itemsize)
+        promised, body = math.prod(shape) * dtype.itemsize, bytearray()
+        while len(body) <= promised and (block := file.read(2**20)):
+            body += block
+    if len(body) != promised:
+        has = "more" if len(body) > promised else len(body)
+        raise InputError(f"{path} is damaged: its header promises {promised} bytes, and it has {has}.")
     return np.frombuffer(body, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)

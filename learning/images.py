@@ -20,6 +20,7 @@ from learning.parts import require_room
 # Named, because Pillow goes by content, and for some other formats would start a program.
 FORMATS = ("PNG", "JPEG", "PPM", "BMP", "WEBP", "TIFF", "GIF")
 MAX_PIXELS = 1024 * 1024
+MAX_DECODED_PIXELS = 8192 * 8192
 LARGEST_CHOSEN_SIDE = 64
 SURVEYED = 200
 CHUNK = 32
@@ -125,6 +126,10 @@ def _opened(file: Path, side: int | None) -> Iterator[Image.Image]:
             if side:
                 # A JPEG decodes several times faster at a fraction of its size.
                 image.draft(None, (2 * side, 2 * side))
+            if math.prod(image.size) > MAX_DECODED_PIXELS:
+                raise ValueError(
+                    f"{image.width}x{image.height} is past the limit of {MAX_DECODED_PIXELS} pixels"
+                )
             yield image
     except UnidentifiedImageError as error:
         raise InputError(

@@ -8,6 +8,7 @@ from learning.parts import Part, Parts
 
 MOST_CHANNELS = 4
 """A cube with a longer side than this is a volume."""
+LARGEST = float(np.finfo(np.float32).max)
 
 
 def with_inputs(source: str, parts: Parts) -> Parts:
@@ -36,9 +37,9 @@ def with_inputs(source: str, parts: Parts) -> Parts:
 
 
 def inputs(source: str, x: Array) -> Array:
-    if x.dtype.kind == "f" and not np.isfinite(x).all():
-        row = np.argwhere(~np.isfinite(x))[0, 0]
-        raise InputError(f"{source}: record {row} holds NaN or infinity.")
+    if x.dtype.kind == "f" and not -LARGEST <= float(x.min()) <= float(x.max()) <= LARGEST:
+        row = int((np.abs(x, dtype=np.longdouble) <= LARGEST).reshape(len(x), -1).all(axis=1).argmin())
+        raise InputError(f"{source}: record {row} holds NaN or infinity, or a number too large for float32.")
     if x.ndim == 3 or (x.ndim == 4 and x.shape[1] == x.shape[2] == x.shape[3] > MOST_CHANNELS):
         x = x[:, None]
     elif x.ndim == 4:

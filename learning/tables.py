@@ -1,14 +1,11 @@
 """Tables as people save them: any usual delimiter, decimal commas, blank rows, a title above the header."""
 
-import csv
-import io
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -16,15 +13,21 @@ import pandas as pd
 from learning.arrays import Array
 from learning.errors import InputError, nearest
 from learning.headings import NUMBER, Layout, Opening, Wanted, folded
-from learning.text import open_text, read_text
+from learning.rows import Batch, batches, openings_of
+from learning.text import Text, open_text
 
-DELIMITERS = ",;\t| "
-HEADER_WITHIN = 50
-HEAD_CHARACTERS = 100_000
+MAX_TABLE_BYTES, MAX_CELLS = 256 * 2**20, 50_000_000
+"""Of a table that is read whole."""
+LARGEST_NUMBER = 1e100
+"""Sums of squares stay finite."""
 PART_ROWS = 50_000
+LONGEST_QUOTED = 80
 GAPS = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "na", "n/a", "#n/a", "nan", "null", "\\n")
+GAP_SPELLINGS = {
+    "".join(letters) for gap in GAPS for letters in itertools.product(*({c, c.upper()} for c in gap))
+}
 SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?")
-NUMBER_LIKE = r"[-+\u2212(]?[$€£]?\s?[-+]?[.,]?\d[\d.,'\u2019\s]*([eE][+-]?\d+)?\s?[%$€£)]?"
+NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£]?\s?[-+]?[.,]?\d[\d.,'\u2019\s]*([eE][+-]?\d+)?\s?[%$€£)]?")
 
 
 class NoRowsError(InputError):
@@ -47,29 +50,53 @@ class Table:
 
     def column(self, name: str) -> str:
         """The table's own spelling of a column's name."""
-        return _heading(self.path, list(self.cells.columns), name)
+        return name if name in self.cells else _heading(self.path, list(self.cells.columns), name)
 
     def gaps(self, column: str) -> Array:
         """Which rows have no value there."""
-        return self.cells[column].str.lower().isin(GAPS).to_numpy()
+        return _are_gaps(self.cells[column].to_numpy())
 
     def is_numeric(self, column: str) -> bool:
         """Judged by the majority, so that a slip in one cell is reported and does not make a text column."""
-        values = self.cells[column][~self.gaps(column)]
-        return bool(2 * values.str.fullmatch(NUMBER_LIKE).sum() >= len(values))
+        cells = self.cells[column].to_numpy()
+        codes, distinct = pd.factorize(cells[~_are_gaps(cells)])
+        fits = np.fromiter(map(bool, map(NUMBER_LIKE.fullmatch, distinct)), bool, len(distinct))
+        return bool(2 * fits[codes].sum() >= len(codes))
 
     def numbers(self, *columns: str, gaps: bool = False) -> Array:
         """Columns that share a number format, with a row per table row. With `gaps`, a missing one is NaN."""
         cells = self.cells[list(columns)].to_numpy().ravel()
+        known = ~_are_gaps(cells) if gaps else np.ones(len(cells), bool)
+        if (plain := self._plain(columns, cells[known])) is None:
+            return self._spelt(columns, cells, gaps).reshape(-1, len(columns))
+        values = np.full(len(cells), np.nan)
+        values[known] = plain
+        return values.reshape(-1, len(columns))
+
+    def _plain(self, columns: tuple[str, ...], cells: Array) -> Array | None:
+        """Numbers as programs write them, which need no second reading. None for any others."""
+        try:
+            values = cells.astype(float)
+        except ValueError:
+            return None
+        text = "".join(cells)
+        # Python also takes 1_000, and the digits of other scripts.
+        if "_" in text or not text.isascii() or not (np.abs(values) <= LARGEST_NUMBER).all():
+            return None
+        if "." not in text or self.decimals.get(columns) == ".":
+            return values
+        with_comma = re.compile(_form(decimal=",", group="."))
+        if columns in self.decimals or all(with_comma.fullmatch(cell) for cell in cells if "." in cell):
+            return None
+        self.decimals[columns] = "."
+        return values
+
+    def _spelt(self, columns: tuple[str, ...], cells: Array, gaps: bool) -> Array:
         settled = self.decimals.get(columns)
-        if settled == ".":
-            with suppress(ValueError):
-                if np.isfinite(plain := cells.astype(float)).all():
-                    return plain.reshape(-1, len(columns))
         codes, distinct = pd.factorize(cells)
         text = pd.Series(distinct, dtype=str)
         if gaps:
-            text = text[~text.str.lower().isin(GAPS)]
+            text = text[~_are_gaps(distinct)]
         text = text.str.replace("\N{MINUS SIGN}", "-")
         text = text.str.replace(r"(?<=\d)[\s'\u2019](?=\d{3})", "", regex=True)
 
@@ -87,40 +114,56 @@ class Table:
         if not settled and (lead := comma.notna().sum() - point.notna().sum()):
             settled = self.decimals[columns] = "," if lead > 0 else "."
         values = comma if settled == "," else point
-        if not (finite := values.abs() < np.inf).all():
-            raise refuse(~finite, "is not a number")
-        return values.reindex(codes).to_numpy(float).reshape(-1, len(columns))
+        if (bad := values.isna()).any():
+            raise refuse(bad, "is not a number")
+        if (bad := values.abs() > LARGEST_NUMBER).any():
+            raise refuse(bad, f"is beyond the limit of {LARGEST_NUMBER:g}. Leave a missing value empty")
+        return values.reindex(codes).to_numpy(float)
 
     def error(self, line: int, column: str, problem: str) -> InputError:
-        return InputError(f'{self.path}, line {line}: {column} "{self.cells.at[line, column]!s}" {problem}.')
+        cell = str(self.cells.at[line, column])
+        quoted = cell[:LONGEST_QUOTED] + "..." * (len(cell) > LONGEST_QUOTED)
+        return InputError(f'{self.path}, line {line}: {column} "{quoted}" {problem}.')
+
+
+def _are_gaps(cells: Array) -> Array:
+    if GAP_SPELLINGS.isdisjoint(cells):
+        return np.zeros(len(cells), bool)
+    return np.fromiter(map(GAP_SPELLINGS.__contains__, cells), bool, len(cells))
+
+
+def _form(decimal: str, group: str) -> str:
+    d, g = re.escape(decimal), re.escape(group)
+    whole = rf"([0-9]*|[1-9][0-9]{{0,2}}({g}[0-9]{{3}})+)"
+    return rf"[+-]?(?={d}?[0-9]){whole}({d}[0-9]*)?([eE][+-]?[0-9]+)?"
 
 
 def _read(text: "pd.Series[str]", decimal: str, group: str) -> "pd.Series[float]":
-    d, g = re.escape(decimal), re.escape(group)
-    fits = text.str.fullmatch(rf"[+-]?(\d*|[1-9]\d{{0,2}}({g}\d{{3}})+)({d}\d*)?([eE][+-]?\d+)?")
-    plain = text.str.replace(group, "", regex=False).str.replace(decimal, ".", regex=False)
-    return pd.to_numeric(plain.where(fits), errors="coerce").astype(float)
+    fits = re.compile(_form(decimal, group)).fullmatch
+    values = [
+        float(cell.replace(group, "").replace(decimal, ".")) if fits(cell) else np.nan
+        for cell in text.to_numpy()
+    ]
+    return pd.Series(values, text.index, float)
 
 
 def read_table(path: Path, wanted: Wanted) -> Table:
-    """Read the wanted columns, under our names for them."""
-    text = read_text(path)
-    [table] = _parts(path, io.StringIO(text), wanted.find(path, list(_openings(path, text))))
+    """The wanted columns, under our names. Any row can settle the order of dates or the decimal mark."""
+    with open_text(path, MAX_TABLE_BYTES) as text:
+        [table] = _parts(path, text, wanted.find(path, openings_of(path, text.head)))
     return table
 
 
 def read_parts(path: Path, wanted: Wanted) -> Iterator[Table]:
-    """The same for a table of any size, plain or gzipped, some rows at a time."""
-    with open_text(path) as file:
-        head = _head(file)
-        layout = wanted.find(path, list(_openings(path, head)))
-        yield from _parts(path, itertools.chain(io.StringIO(head), file), layout, PART_ROWS)
+    """The same for a table that need not fit in memory, some rows at a time."""
+    with open_text(path) as text:
+        yield from _parts(path, text, wanted.find(path, openings_of(path, text.head)), PART_ROWS)
 
 
 def bare_width(path: Path) -> int | None:
     """How many columns a table of nothing but numbers has. None for one with a header or other text."""
-    with open_text(path) as file:
-        openings = list(_openings(path, _head(file)))
+    with open_text(path) as text:
+        openings = openings_of(path, text.head)
     for *_, row in openings:
         while row and not row[-1]:
             row.pop()
@@ -135,31 +178,10 @@ def bare_width(path: Path) -> int | None:
     return None if is_headed else len(cells)
 
 
-def _head(file: IO[str]) -> str:
-    return file.read(HEAD_CHARACTERS) + file.readline(HEAD_CHARACTERS)
-
-
 def read_columns(path: Path, required: Collection[str]) -> Table:
     """Read every column that has a heading, under that heading."""
-    text, wanted = read_text(path), set(map(folded, required))
-
-    def fit(opening: Opening) -> tuple[bool, bool, int, int]:
-        delimiter, _, row = opening
-        words = [folded(cell) for cell in row if re.match(r"\W*[^\W\d]", cell) or folded(cell) in wanted]
-        # A title can hold a column's name too, but is one cell, or is split only by spaces.
-        return len(words) > 1 and delimiter != " ", len(words) > 1, len(wanted & set(words)), len(words)
-
-    openings = list(_openings(path, text))
-    whole = [opening for opening in openings if wanted and wanted <= set(map(folded, opening[2]))]
-    if not openings:
-        raise InputError(f"{path} is empty.")
-    delimiter, line, header = max(whole or openings, key=fit)
-    for name in required:
-        _heading(path, [heading for heading in header if heading], name)
-    places = {heading: place for place, heading in enumerate(header) if heading}
-    if twice := [heading for heading in places if header.count(heading) > 1]:
-        raise InputError(f"{path}: more than one column could be the {twice[0]}. Rename all but one.")
-    [table] = _parts(path, io.StringIO(text), Layout(delimiter, line, places, header))
+    with open_text(path, MAX_TABLE_BYTES) as text:
+        [table] = _parts(path, text, _headed_layout(path, openings_of(path, text.head), required))
     last = table.cells.iloc[-1]
     for column, cell in last[last != ""].iloc[:1].items():
         if SUMMARY.fullmatch(folded(cell)) and (table.cells[column] == cell).sum() == 1:
@@ -167,9 +189,31 @@ def read_columns(path: Path, required: Collection[str]) -> Table:
     return table
 
 
+def _headed_layout(path: Path, openings: list[Opening], required: Collection[str]) -> Layout:
+    wanted = set(map(folded, required))
+
+    def fit(opening: Opening) -> tuple[bool, bool, int, int]:
+        delimiter, _, row = opening
+        words = [folded(cell) for cell in row if re.match(r"\W*[^\W\d]", cell) or folded(cell) in wanted]
+        # A title can hold a column's name too, but is one cell, or is split only by spaces.
+        return len(words) > 1 and delimiter != " ", len(words) > 1, len(wanted & set(words)), len(words)
+
+    whole = [opening for opening in openings if wanted and wanted <= set(map(folded, opening[2]))]
+    if not openings:
+        raise InputError(f"{path} is empty.")
+    delimiter, line, header = max(whole or openings, key=fit)
+    places = {heading: place for place, heading in enumerate(header) if heading}
+    if not places:
+        raise InputError(f"{path} has no headings. Name each column in its first row.")
+    for name in required:
+        if name not in places:
+            _heading(path, list(places), name)
+    if twice := [heading for heading, count in Counter(header).items() if heading and count > 1]:
+        raise InputError(f"{path}: more than one column could be the {twice[0]}. Rename all but one.")
+    return Layout(delimiter, line, places, header)
+
+
 def _heading(path: Path, headings: list[str], name: str) -> str:
-    if name in headings:
-        return name
     known = {folded(heading): heading for heading in headings}
     if folded(name) not in known:
         listing = f"Its columns are {', '.join(headings)}."
@@ -178,50 +222,31 @@ def _heading(path: Path, headings: list[str], name: str) -> str:
     return known[folded(name)]
 
 
-def _rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in rows:
-            yield rows.line_num, list(map(str.strip, row))
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV table: {error}.") from error
-
-
-def _headings(row: list[str]) -> list[str]:
-    return [" ".join(cell.strip("#\ufeff").split()) for cell in row]
-
-
-def _openings(path: Path, text: str) -> Iterator[Opening]:
-    """Each row that could be the header, with its delimiter and line."""
-    for delimiter in DELIMITERS:
-        for line, row in itertools.islice(_rows(path, io.StringIO(text), delimiter), HEADER_WITHIN):
-            if any(row) and not (delimiter == " " and re.search(r"[^\W\d][,;\t|]\S", " ".join(row))):
-                yield delimiter, line, _headings(row)
-
-
-def _parts(path: Path, lines: Iterable[str], layout: Layout, most: int | None = None) -> Iterator[Table]:
-    places, body = layout.places, _body(path, lines, layout)
+def _parts(path: Path, text: Text, layout: Layout, most: int | None = None) -> Iterator[Table]:
+    places, is_empty = layout.places, True
     headings = {name: layout.headings[place] for name, place in places.items()} if layout.headings else {}
     decimals: dict[tuple[str, ...], str] = {}
-    if not (rows := dict(itertools.islice(body, most))):
+    for held in _gathered(path, batches(path, text.lines, layout, most or MAX_CELLS), most):
+        lines, cells = map(np.concatenate, zip(*held, strict=True))
+        held.clear()
+        frame = pd.DataFrame(cells, lines, list(places), dtype=object, copy=False)
+        yield Table(path, frame, layout.delimiter, headings, decimals)
+        is_empty = False
+    if is_empty:
         raise NoRowsError(f"{path} has a header but no rows.")
-    while rows:
-        cells = pd.DataFrame(list(rows.values()), index=list(rows), columns=list(places))
-        yield Table(path, cells, layout.delimiter, headings, decimals)
-        rows = dict(itertools.islice(body, most))
 
 
-def _body(path: Path, lines: Iterable[str], layout: Layout) -> Iterator[tuple[int, tuple[str, ...]]]:
-    rows = itertools.dropwhile(lambda row: row[0] < layout.line, _rows(path, lines, layout.delimiter))
-    first, places = next(rows), list(layout.places.values())
-    header, width = first[1] if layout.headings else None, len(first[1])
-    for line, row in itertools.chain([first], rows):
-        if not any(row) or row == header or (row[0].startswith("#") and not (header and any(row[1:]))):
-            continue
-        if any(row[width:]):
+def _gathered(path: Path, found: Iterator[Batch], most: int | None) -> Iterator[list[Batch]]:
+    """Until they have `most` rows."""
+    held, rows = [], 0
+    for lines, cells in found:
+        held.append((lines, cells))
+        if (rows := rows + len(lines)) * cells.shape[1] > MAX_CELLS:
             raise InputError(
-                f"{path}, line {line}: {len(row)} cells under {width} {'headings' if header else 'columns'}. "
-                "Quote any value that holds the delimiter."
+                f"{path} has more than the limit of {MAX_CELLS} cells. Drop rows or columns, or save an .npz."
             )
-        row += [""] * (width - len(row))
-        yield line, tuple([row[place] for place in places])
+        if most and rows >= most:
+            yield held
+            held, rows = [], 0
+    if held:
+        yield held

@@ -10,11 +10,11 @@ from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from cloud.settings import TuneSettings
+from learning.documents import parse_toml, read_toml
 from learning.errors import InputError, nearest
 from learning.privacy.settings import PrivacySettings
 from learning.section import Section
 from learning.settings import AttackSettings, DataSettings, DefenceSettings, ModelSettings, TrainingSettings
-from learning.text import read_text
 from rsu_edge.settings import EdgeSettings, RsuSettings
 from scenarios import catalogue
 from scenarios.settings import (
@@ -71,10 +71,7 @@ class Scenario(Section):
         None unsets a key. A setting that can name code or data also takes the object itself.
         """
         path = catalogue.locate(os.fspath(source))
-        try:
-            values = _flat(tomlkit.parse(read_text(path)).unwrap())
-        except tomlkit.exceptions.TOMLKitError as error:
-            raise InputError(f"{source} is not valid TOML: {error}") from error
+        values = _flat(read_toml(path, source))
         return cls._merged(values, overrides or {}, path.parent, f"{source}: ")
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Scenario":
@@ -160,8 +157,8 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _inline(key: str, text: str, expected: str) -> Any:
     try:
-        return tomlkit.parse(f"value = {text}").unwrap()["value"]
-    except tomlkit.exceptions.TOMLKitError as error:
+        return parse_toml(f"value = {text}", key)["value"]
+    except InputError as error:
         raise InputError(f"{key} = {text} is not a TOML {expected}") from error
 
 

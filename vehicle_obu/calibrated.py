@@ -7,9 +7,9 @@ import tomlkit
 from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from learning.documents import read_toml
 from learning.errors import InputError, nearest
 from learning.section import Section
-from learning.text import read_text
 
 FORMAT_VERSION = 1
 REMEDY = "`roadfed calibrate --out FILE` writes one."
@@ -50,10 +50,7 @@ class Calibration(Section):
 
 
 def read_calibration(path: Path) -> Calibration:
-    try:
-        values = tomlkit.parse(read_text(path)).unwrap()
-    except tomlkit.exceptions.TOMLKitError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
+    values = read_toml(path)
     version = values.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}, and this is {FORMAT_VERSION}. Upgrade roadfed.")

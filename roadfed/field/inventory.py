@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeVar
 
-import tomlkit
 from pydantic import Field, ValidationError
 
 from broker.topics import address, name_of, role_of
+from learning.documents import MAX_TOML_BYTES, parse_toml
 from learning.errors import InputError, nearest
 from learning.section import Section
 from learning.text import read_text
@@ -62,7 +62,7 @@ class Inventory:
 
 
 def read_inventory(path: Path) -> Inventory:
-    return parse_inventory(read_text(path), path)
+    return parse_inventory(read_text(path, MAX_TOML_BYTES), path)
 
 
 def machine_names(testbed: Path) -> list[str]:
@@ -70,13 +70,12 @@ def machine_names(testbed: Path) -> list[str]:
 
 
 def parse_inventory(text: str, source: Path) -> Inventory:
+    values = parse_toml(text, source)
     try:
-        inventory = _inventory(tomlkit.parse(text).unwrap())
+        inventory = _inventory(values)
         _check_brokers(inventory)
         _check_nodes(inventory)
         _check_reach(inventory)
-    except tomlkit.exceptions.TOMLKitError as error:
-        raise InputError(f"{source} is not valid TOML: {error}") from error
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
     return inventory

@@ -6,8 +6,8 @@ import numpy as np
 
 from learning.errors import InputError
 from learning.headings import Wanted
-from learning.tables import read_parts
-from scenarios.recordings.rates import Rates, amounts, by_time, read_whole
+from learning.tables import read_parts, read_table
+from scenarios.recordings.rates import Rates, amounts, by_time
 from scenarios.recordings.units import CHOICES, UNITS
 
 PACKET_BYTES = 1500
@@ -31,18 +31,20 @@ def read_mahimahi(path: Path) -> Rates:
                 "is not Mahimahi's: whole milliseconds from the start, in order, for at most a week. "
                 "A list of rates needs a column of times and a header, such as time,rate_mbps",
             )
-        parts.append(stamps)
+        # A packet on an edge belongs to the interval that ends there.
+        parts.append(np.unique(np.maximum(stamps - 1, 0).astype(int) // BIN_MS, return_counts=True))
         last = stamps[-1]
     if not last:
         raise InputError(f"{path} lasts no time: every stamp is 0.")
     edges = np.append(BIN_MS * np.arange(max(last // BIN_MS, 1)), last)
-    packets = np.diff(np.searchsorted(np.concatenate(parts), edges[1:], side="right"), prepend=0)
+    bins, counts = np.concatenate(parts, axis=1)
+    packets = np.bincount(np.minimum(bins, len(edges) - 2), counts)
     return Rates(edges / 1000, 1000 * PACKET_BYTES * packets / np.diff(edges))
 
 
 def read_byte_log(path: Path) -> Rates:
     """Ghent's `epoch elapsed_ms lat lon bytes interval_ms`: the bytes that came since the row before."""
-    table = read_whole(path, _numbered(elapsed=2, bytes=5, interval=6))
+    table = read_table(path, _numbered(elapsed=2, bytes=5, interval=6))
     rows = np.column_stack([amounts(table, column) for column in table.cells.columns])
     elapsed, received, interval = np.unique(rows[np.isfinite(rows).all(axis=1) & (rows[:, 2] > 0)], axis=0).T
     if len(elapsed) < 2 or np.median(np.abs(np.diff(elapsed) / interval[1:] - 1)) > 0.01:
@@ -52,7 +54,7 @@ def read_byte_log(path: Path) -> Rates:
 
 def read_pairs(path: Path, units: str | None) -> Rates:
     """`seconds Mbit/s`, made from byte logs, so that each rate is of the interval that ends at its row."""
-    table = read_whole(path, _numbered(time=1, rate=2))
+    table = read_table(path, _numbered(time=1, rate=2))
     seconds, rates = by_time(table.numbers("time", gaps=True)[:, 0], amounts(table, "rate"))
     if len(seconds) < 2:
         raise InputError(f"{path} lasts no time: it needs rows at two times.")

@@ -10,8 +10,8 @@ from learning import dates
 from learning.arrays import Array
 from learning.errors import InputError
 from learning.headings import Wanted, folded
-from learning.tables import Table
-from scenarios.recordings.rates import Rates, amounts, by_time, read_whole
+from learning.tables import Table, read_table
+from scenarios.recordings.rates import Rates, amounts, by_time
 from scenarios.recordings.units import UNIT, scale
 
 HEADINGS = {
@@ -45,7 +45,7 @@ def read_headed(
     path: Path, chosen: Mapping[str, str | int], units: str | None, order: dates.Order | None
 ) -> tuple[Rates, Rates]:
     """The downlink and the uplink."""
-    table = read_whole(path, Wanted(HEADINGS, NEEDS, ("down", "up"), chosen, "radio.columns", PATTERNS))
+    table = read_table(path, Wanted(HEADINGS, NEEDS, ("down", "up"), chosen, "radio.columns", PATTERNS))
     if "direction" in table.cells and table.cells["direction"].str.match(r"(?i)up|ul").nunique() > 1:
         raise InputError(f"{path} has rows for both directions. Move the uplink's to radio.upload_path.")
     table = table.only(~table.gaps("time"))

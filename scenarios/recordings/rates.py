@@ -1,14 +1,12 @@
 """The rate of one direction over time, and the columns that it is read from."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from learning.arrays import Array
-from learning.headings import Wanted
-from learning.tables import Table, read_parts
+from learning.tables import Table
 
 
 @dataclass(frozen=True)
@@ -25,12 +23,6 @@ class Rates:
     @property
     def mean(self) -> float:
         return float(np.average(self.rate, weights=np.diff(self.time)))
-
-
-def read_whole(path: Path, wanted: Wanted) -> Table:
-    """In one piece, so that any row can settle the order of dates or the decimal mark."""
-    parts = list(read_parts(path, wanted))
-    return replace(parts[0], cells=pd.concat([part.cells for part in parts]))
 
 
 def amounts(table: Table, column: str) -> Array:

@@ -48,7 +48,7 @@ def _readers() -> list[Path]:
     return [
         *sorted(here.glob("*.py")),
         *(here.parent / f"{name}.py" for name in ("coordinates", "frame", "tracks")),
-        *(tables / f"{name}.py" for name in ("dates", "headings", "tables", "text")),
+        *(tables / f"{name}.py" for name in ("dates", "files", "headings", "rows", "tables", "text")),
     ]
 
 

@@ -14,19 +14,16 @@ from scenarios.traces.fixes import Fixes
 def read_fcd(file: IO[bytes], path: Path, fixes: Fixes, seconds: float = math.inf) -> None:
     """Stops once so many seconds have passed since the first vehicle."""
     now: float | None = None
-    placeless, began = 0, math.inf
+    root, placeless, began = "", 0, math.inf
     parser = expat.ParserCreate()
     fixes.origin = "sumo"
 
-    def root(tag: str, _: markup.Attributes) -> None:
-        if tag != "fcd-export":
+    def element(tag: str, attributes: markup.Attributes) -> None:
+        nonlocal now, placeless, began, root
+        if (root := root or tag) != "fcd-export":
             raise InputError(
                 f"{path} holds <{tag}>, not SUMO's <fcd-export> or <gpx>. Write it with sumo --fcd-output."
             )
-        parser.StartElementHandler = element
-
-    def element(tag: str, attributes: markup.Attributes) -> None:
-        nonlocal now, placeless, began
         if tag == "vehicle":
             if now is None:
                 raise ValueError("a vehicle outside any timestep")
@@ -49,8 +46,8 @@ def read_fcd(file: IO[bytes], path: Path, fixes: Fixes, seconds: float = math.in
         if "<fcd-output " in text and not re.search(r'<fcd-output\.geo value="(?!false)', text):
             fixes.units.add("metres")
 
-    parser.StartElementHandler, parser.CommentHandler = root, comment
-    markup.parse(parser, file, path, "SUMO FCD XML")
+    parser.CommentHandler = comment
+    markup.parse(parser, file, path, "SUMO FCD XML", element)
     if placeless and not fixes.count:
         raise InputError(
             f"{path}, line {placeless}: a vehicle has no x and y. Add them to SUMO's --fcd-output.attributes."

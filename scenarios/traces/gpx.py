@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from learning.errors import InputError
+from learning.files import open_bytes
 from learning.tables import PART_ROWS
-from learning.text import open_bytes
 from scenarios.traces import markup
 from scenarios.traces.fixes import Fixes, vehicle_name
 
@@ -21,7 +21,7 @@ def read_gpx(path: Path, fixes: Fixes, is_one_vehicle: bool) -> None:
     inside: list[str] = []
     text: list[str] = []
     points: list[tuple[int, str, int, float, float]] = []
-    tracks, place = 0, (0.0, 0.0)
+    stem, tracks, place = vehicle_name(path), 0, (0.0, 0.0)
     fixes.units.add("degrees")
 
     def start(tag: str, attributes: markup.Attributes) -> None:
@@ -34,9 +34,9 @@ def read_gpx(path: Path, fixes: Fixes, is_one_vehicle: bool) -> None:
             if not (abs(place[0]) <= 180 and abs(place[1]) <= 90):
                 raise ValueError(f"latitude {place[1]}, longitude {place[0]} is not on Earth")
 
-    def end(_: str) -> None:
+    def end() -> None:
         if inside[-2:] == ["trkpt", "time"] and (stamp := "".join(text).strip()) and any(place):
-            name = vehicle_name(path) + ("" if is_one_vehicle or tracks == 1 else f"-{tracks}")
+            name = stem + ("" if is_one_vehicle or tracks == 1 else f"-{tracks}")
             points.append((parser.CurrentLineNumber, stamp, fixes.number(name), *place))
             if len(points) == PART_ROWS:
                 hand_over()
@@ -56,10 +56,9 @@ def read_gpx(path: Path, fixes: Fixes, is_one_vehicle: bool) -> None:
             )
             points.clear()
 
-    parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.CharacterDataHandler = text.append
     with open_bytes(path) as file:
-        markup.parse(parser, file, path, "GPX")
+        markup.parse(parser, file, path, "GPX", start, end)
     hand_over()
     if fixes.count == before:
         raise InputError(f"{path} has no track point with a time. Export a recorded track, not a route.")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from learning.dates import OrderError
 from learning.errors import InputError
+from learning.files import open_bytes
 from learning.tables import NoRowsError
-from learning.text import open_bytes
 from scenarios.frame import Frame
 from scenarios.settings import MobilitySettings
 from scenarios.traces import sumo

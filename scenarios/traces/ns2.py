@@ -16,8 +16,8 @@ from scenarios.traces.fixes import Fixes
 from scenarios.tracks import MAX_POSITIONS
 
 COMMAND = re.compile(
-    r"""\s*(?:\$ns_?\s+at\s+(?P<time>\S+)\s+["{]\s*)?\\?\$\w+\((?P<node>\d+)\)\s+"""
-    r"""(?P<verb>setdest|set\s+[XY]_|start|stop)\b(?P<values>[^"};#]*)(?:.*SUMO-ID:\s*(?P<name>.*\S))?"""
+    r"""\s*(?:\$ns_?\s+at\s+(?P<time>\S+)\s+["{]\s*)?\\?\$\w+\((?P<node>\d{1,18})\)\s+"""
+    r"""(?P<verb>setdest|set\s+[XY]_|start|stop)\b(?P<values>[^"};#]*)(?:.*SUMO-ID:(?P<name>.*))?"""
 )
 ARITY = {"setdest": 3, "X_": 1, "Y_": 1, "start": 0, "stop": 0}
 
@@ -79,7 +79,7 @@ def read_ns2(path: Path, activity: Path | None, fixes: Fixes) -> None:
 
 def _read(path: Path, nodes: dict[int, Node]) -> None:
     with open_text(path) as file:
-        for line, text in enumerate(file, 1):
+        for line, text in enumerate(file.lines, 1):
             if not (found := COMMAND.match(text)):
                 if "node_(" in text and "setdest" in text and not text.lstrip().startswith("#"):
                     raise InputError(f"{path}, line {line} is not a plain setdest command.")
@@ -96,7 +96,7 @@ def _read(path: Path, nodes: dict[int, Node]) -> None:
             if line > MAX_POSITIONS:
                 raise InputError(f"{path} has more than the limit of {MAX_POSITIONS} lines.")
             node = nodes.get(number) or nodes.setdefault(number, Node(str(number)))
-            node.name = found["name"] or node.name
+            node.name = (found["name"] or "").strip() or node.name
             if verb == "setdest":
                 node.moves.extend((time, *values))
             elif not values:

@@ -11,7 +11,7 @@ from xml.parsers import expat
 import pyproj
 
 from learning.errors import InputError
-from learning.text import open_bytes
+from learning.files import open_bytes
 from scenarios.frame import Frame
 from scenarios.traces import markup
 from scenarios.traces.fcd import read_fcd
@@ -93,7 +93,6 @@ def _first(path: Path, tags: tuple[str, ...], what: str) -> markup.Attributes:
             found.update(attributes)
             raise markup.EnoughError
 
-    parser.StartElementHandler = element
     with open_bytes(path) as file:
-        markup.parse(parser, file, path, what)
+        markup.parse(parser, file, path, what, element)
     return found
