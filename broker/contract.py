@@ -98,6 +98,11 @@ class Started:
 
 
 @dataclass(frozen=True)
+class Resumed:
+    """The node goes on from a snapshot of itself. Its run may now have more rounds."""
+
+
+@dataclass(frozen=True)
 class Stopped:
     """The node's last event: the run is over, or the vehicle has left the road."""
 
@@ -143,7 +148,9 @@ class JobDone:
     result: Any
 
 
-Event: TypeAlias = Started | Stopped | Moved | LinkUp | LinkDown | Received | Sent | TimerFired | JobDone
+Event: TypeAlias = (
+    Started | Resumed | Stopped | Moved | LinkUp | LinkDown | Received | Sent | TimerFired | JobDone
+)
 
 
 class Node(Protocol):

@@ -10,6 +10,7 @@ Reason = Literal[
     "stranger",
     "unexpected",
     "old-round",
+    "duplicate",
     "replay",
     "stray-chunk",
     "stalled",
@@ -17,6 +18,8 @@ Reason = Literal[
     "sample-count",
 ]
 """Why a node refuses a message."""
+ROUTINE: tuple[Reason, ...] = ("old-round", "duplicate", "stray-chunk")
+"""Slow and broken links cause these between honest nodes."""
 
 
 class ProtocolError(Exception):

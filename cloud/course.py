@@ -23,6 +23,7 @@ class Course:
     closes: Seconds = 0.0
     is_fruitful: bool = False
     empty_rounds: int = 0
+    on_target: bool = False
 
     def begin_round(self, in_reach: int, closes: Seconds) -> None:
         self.round, self.closes, self.is_fruitful = self.round + 1, closes, False
@@ -47,13 +48,21 @@ class Course:
             self.round % training.evaluate_every == 0 or self.round == training.rounds
         )
 
-    def end_round(self, scores: Scores) -> Ending | None:
+    def end_round(self, scores: Scores) -> None:
         training, accuracy, mae = self.training, scores.validation_accuracy, scores.validation_mae
         self.empty_rounds = 0 if self.is_fruitful else self.empty_rounds + 1
-        if training.target_accuracy and accuracy is not None and accuracy >= training.target_accuracy:
+        self.on_target = bool(
+            (training.target_accuracy and accuracy is not None and accuracy >= training.target_accuracy)
+            or (training.target_mae and mae is not None and mae <= training.target_mae)
+        )
+
+    @property
+    def ending(self) -> Ending | None:
+        """Why no further round is to open, if that is so."""
+        if self.missing:
+            return None
+        if self.on_target:
             return "target"
-        if training.target_mae and mae is not None and mae <= training.target_mae:
-            return "target"
-        if self.empty_rounds >= min(training.patience, training.rounds):
+        if self.empty_rounds >= min(self.training.patience, self.training.rounds):
             return "stalled"
-        return "rounds" if self.round >= training.rounds else None
+        return "rounds" if self.round >= self.training.rounds else None

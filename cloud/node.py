@@ -1,7 +1,7 @@
 """The cloud runs the rounds: open, close, manifests, weights, partials, conclusion."""
 
 import bisect
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 import numpy as np
@@ -10,9 +10,11 @@ from broker.contract import (
     CancelTimer,
     Connect,
     JobDone,
+    Keep,
     LinkUp,
     Persist,
     Received,
+    Resumed,
     RunJob,
     Seconds,
     Send,
@@ -45,6 +47,7 @@ from cloud.claims import Claims, fates
 from cloud.course import Course
 from cloud.jobs import Claim, Conclude, Conclusion, Judge, Judgement
 from cloud.quota import Quota
+from cloud.standing import Standing
 from cloud.steering import Steering
 from learning.arrays import Array
 
@@ -92,6 +95,7 @@ class Cloud(CourierNode):
     spent: set[str] = field(default_factory=set)
     """Holders whose privacy budget is used up."""
     world_has_ended: bool = False
+    ending: Ending | None = None
 
     @property
     def round(self) -> int:
@@ -103,6 +107,9 @@ class Cloud(CourierNode):
             case Started():
                 self.do(Connect(BACKHAUL, tell=EVERYONE, keep_session=True), SetTimer("phase", MUSTER))
                 self.do(SetTimer("world", self.world_ends - now))
+                self._go_on()
+            case Resumed() if self.ending == "rounds" and not (self.course.ending or self.world_has_ended):
+                self.phase, self.ending = "idle", None
             case LinkUp():
                 self.do(Subscribe(BACKHAUL, CLOUD, ANYONE), Send(BACKHAUL, EVERYONE, Beacon()))
             case TimerFired("world"):
@@ -291,24 +298,39 @@ class Cloud(CourierNode):
         if self._all_spent and not (job.judgement.rulings or self.course.is_fruitful):
             self._end("budget")  # The round opened just before the last holder said so.
             return
-        for seen in fates(job, conclusion, self.taken, self.manifests, self.round):
-            self.record(seen)
+        judged = list(fates(job, conclusion, self.taken, self.manifests, self.round))
         self.course.is_fruitful |= len(job.parcels) > len(conclusion.refusals)
         self.phase, self.judgement, self.manifests, self.parcels = "idle", None, {}, {}
         conclusion, alarm = (conclusion, False) if self.course.missing else self.steering.review(conclusion)
         self.state, self.sent = conclusion.state, conclusion.sent
-        if self.course.missing:
-            return
-        plan, scores = self._plan(), conclusion.scores
-        self.do(Persist(MODEL_FILE, conclusion.model_file))
-        self.record(
-            RoundEnded(
-                self.course.round, self.round, self.closed_by, plan.learning_rate, scores, plan.level, alarm
+        if not self.course.missing:
+            self.do(Persist(MODEL_FILE, conclusion.model_file))
+        for seen in judged:
+            self.record(seen)
+        if not self.course.missing:
+            plan, scores = self._plan(), conclusion.scores
+            self.record(
+                RoundEnded(
+                    self.course.round,
+                    self.round,
+                    self.closed_by,
+                    plan.learning_rate,
+                    scores,
+                    plan.level,
+                    alarm,
+                )
             )
-        )
-        if ending := self.course.end_round(scores) or ("world-ended" if self.world_has_ended else None):
+            self.course.end_round(scores)
+        self._go_on()
+
+    def _go_on(self) -> None:
+        # Kept before the next version opens, so that a cloud that starts again never opens one twice.
+        own = {field.name: getattr(self, field.name) for field in fields(Standing) if field.name != "version"}
+        self.do(Keep(Standing(self.round, **own).copy()))
+        outlived = self.world_has_ended and not self.course.missing
+        if ending := self.course.ending or ("world-ended" if outlived else None):
             self._end(ending)
 
     def _end(self, ending: Ending) -> None:
-        self.phase = "ended"
+        self.phase, self.ending = "ended", ending
         self.record(RunEnded(ending))

@@ -19,8 +19,6 @@ class ServiceCloud(Cloud):
     progress: dict[str, Progress] = field(default_factory=dict)
     overdue: bool = False
     """The interval is over, and no RSU has a lesson to hand in yet."""
-    ending: Ending | None = None
-    """Set while the RSUs serve the last model."""
 
     def _hear(self, happening: Happening, now: Seconds) -> None:
         if isinstance(happening, Delivered) and isinstance(happening.note, Progress):

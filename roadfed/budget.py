@@ -9,7 +9,7 @@ import pandas as pd
 
 from learning.learner import Learner
 from learning.privacy.inputs import InputNoise
-from learning.privacy.ledger import FOLDER
+from learning.privacy.ledger import is_tranche
 from learning.privacy.mechanism import Mechanism
 from learning.privacy.tranche import Tranche
 from learning.score import Score, errors
@@ -82,11 +82,7 @@ def _public_accuracy(learner: Learner, privacy: Mechanism) -> float | None:
 
 def relevance(learner: Learner, journal: Journal) -> pd.DataFrame:
     """The epsilon that each feature got, as a mean over tranches. It follows the feature's relevance."""
-    stored = [
-        data
-        for name, data in sorted(journal.files.items())
-        if name.startswith(f"{FOLDER}/") and name.endswith("tensors")
-    ]
+    stored = [data for name, data in sorted(journal.files.items()) if is_tranche(name)]
     designs = [Tranche.load(data).design for data in stored[:: len(stored) // MOST_TRANCHES_MAPPED + 1]]
     if not designs:
         return pd.DataFrame({"feature": [], "epsilon": []})

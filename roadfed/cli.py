@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from learning.errors import InputError, nearest
+from roadfed.durable import StorageError
 from roadfed.field import commands as field
 from roadfed.options import AsJson, Overrides, Source, load, require_new, write_new
 from roadfed.papers import commands as papers
@@ -38,6 +39,9 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new or empty run folder. Default: runs/NAME-NUMBER.")
     ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the folder's last checkpoint, if it has a run.")
+    ] = False,
     live: Annotated[bool, typer.Option("--live", help="Run over real MQTT, in real time.")] = False,
     broker: Annotated[
         str | None, typer.Option(metavar="URL", help="With --live: use this broker, not a private Mosquitto.")
@@ -55,7 +59,7 @@ def run(
     from roadfed import display, running
     from roadfed.folder import RunFolder
 
-    folder = RunFolder(out) if out else RunFolder(Path("runs") / Path(source).stem, numbered=True)
+    folder = RunFolder(out or Path("runs") / Path(source).stem, numbered=not out, resume=resume)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with display.progress(scenario.training.rounds, sys.stderr if as_json else sys.stdout) as on_round:
         result, _ = running.attempt(
@@ -208,3 +212,6 @@ def main() -> None:
     except InputError as error:
         typer.echo(error, err=True)
         sys.exit(2)
+    except StorageError as error:
+        typer.echo(f"Failed: {error}.", err=True)
+        sys.exit(1)

@@ -9,13 +9,13 @@ import numpy as np
 import safetensors
 
 from learning.errors import InputError
-from learning.privacy.ledger import FOLDER
+from learning.privacy.ledger import FOLDER, Recall
 from learning.privacy.tranche import Tranche
 from roadfed import locks
 from roadfed.durable import write_durably
 from scenarios.cast import Cast
 
-FINGERPRINT = "records.sha256"
+FINGERPRINT, LAST_USER = "records.sha256", "last-run"
 
 
 class LedgerFolder:
@@ -26,10 +26,10 @@ class LedgerFolder:
         """Two runs at once would each spend what is left."""
         return locks.held(self.path, f"Another run is using the ledgers in {self.path}.")
 
-    def check(self, cast: Cast) -> None:
+    def check(self, cast: Cast, recall: Recall, must_have_budget: bool) -> None:
         """Raises `InputError` for ledgers that this run could not go on with."""
         try:
-            ledgers = [ledger for holder in cast.holders if (ledger := cast.ledger(holder, self.recall))]
+            ledgers = [ledger for holder in cast.holders if (ledger := cast.ledger(holder, recall))]
         except InputError as error:
             raise InputError(re.sub(f"^{FOLDER}", lambda _: str(self.path), str(error))) from error
         stored, fingerprint = self.recall(FINGERPRINT), _fingerprint(cast)
@@ -45,13 +45,19 @@ class LedgerFolder:
                 raise InputError(
                     f"The noised records of {ledger.holder} in {self.path} are damaged."
                 ) from error
-        if all(ledger.is_spent for ledger in ledgers):
+        if must_have_budget and all(ledger.is_spent for ledger in ledgers):
             raise InputError(f"The ledgers in {self.path} show that every holder's budget is spent.")
         self.write(FINGERPRINT, fingerprint)
 
-    @staticmethod
-    def keeps(name: str) -> bool:
-        return name.startswith(f"{FOLDER}/")
+    def note_user(self, run: str) -> None:
+        self.write(LAST_USER, run.encode())
+
+    def require_last_user(self, run: str) -> None:
+        if self.recall(LAST_USER) != run.encode():
+            raise InputError(
+                f"Another run has used the ledgers in {self.path} since this one stopped, "
+                "so it cannot be resumed: it would spend what that run has spent."
+            )
 
     def recall(self, name: str) -> bytes | None:
         try:

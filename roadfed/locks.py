@@ -8,10 +8,12 @@ import filelock
 
 from learning.errors import InputError
 
+LOCK_FILE = ".lock"
+
 
 @contextmanager
 def held(folder: Path, if_taken: str) -> Iterator[None]:
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    lock = filelock.FileLock(folder / LOCK_FILE, timeout=0)
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         lock.acquire()

@@ -29,7 +29,7 @@ from scenarios.schema import Scenario
 
 FORMAT_VERSION = 1
 TABLES = ("rounds", "updates", "transfers", "contacts", "vehicles", "classes", "confusion")
-EXTRA_TABLES = ("outages", "jobs", "relevance", "groups", "predictions")
+EXTRA_TABLES = ("outages", "jobs", "relevance", "groups", "predictions", "refusals")
 """Written only where they have rows."""
 SUMMARY_KEYS = """
     format_version roadfed_version mode ending message rounds accuracy loss mae metric errors
@@ -37,7 +37,8 @@ SUMMARY_KEYS = """
     delta epsilon_realised noise holders_per_record public_accuracy better_than_chance alarms predictions
     simulated_seconds wall_seconds bytes_up bytes_down updates_accepted updates_lost updates_lost_by_fate
     vehicles_seen handovers coverage median_contact_seconds aggregation compression engine engine_note
-    mean_cohort connect_seconds machines_missing input_shape outputs model_sha256
+    mean_cohort connect_seconds machines_missing messages_refused resumed_after input_shape outputs
+    model_sha256
 """
 
 RIVALS = {
@@ -68,6 +69,7 @@ class Result:
     groups: pd.DataFrame = field(default_factory=pd.DataFrame)
     predictions: pd.DataFrame = field(default_factory=pd.DataFrame)
     jobs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    refusals: pd.DataFrame = field(default_factory=pd.DataFrame)
     model: nn.Module | None = None
     """With the weights of the last finished round, in evaluation mode. The world alone has none."""
 
@@ -94,7 +96,7 @@ def why_lost(summary: dict[str, Any]) -> str:
 
 
 def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
-    learner, trainer, fates = cast.learner, cast.learner.trainer, journal.fates()
+    learner, trainer, refusals = cast.learner, cast.learner.trainer, tables.refusals(journal)
     if MODEL_FILE not in journal.files:
         journal.files[MODEL_FILE] = model_file(learner.algorithm.model_weights(cast.initial_state.arrays()))
     weights = safetensors.numpy.load(journal.files[MODEL_FILE])
@@ -103,12 +105,11 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
     confusion = tables.confusion(*((test.y, score.predicted) if score and test.has_classes else (none, none)))
     classes, updates = (
         tables.classes(confusion, learner.data.outputs * test.has_classes),
-        tables.updates(fates),
+        tables.whole(tables.updates(journal.fates())),
     )
     spent, (groups, compared) = budget.spending(cast, journal), service.comparison(cast, journal, score)
     vehicles = tables.vehicles(learner, cast.profiles, classes["recall"].to_numpy(float), updates)
     spread = vehicles["accuracy"].dropna().to_numpy()
-    lost = Counter(seen.fate for seen in fates if seen.fate != "accepted")
     assert journal.ended
     figures = {
         "mode": "testbed" if journal.machines is not None else "live" if cast.live else "virtual",
@@ -134,9 +135,9 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         "machines_missing": journal.machines,
         "bytes_up": journal.bytes_up,
         "bytes_down": journal.bytes_down,
-        "updates_accepted": len(fates) - lost.total(),
-        "updates_lost": lost.total(),
-        "updates_lost_by_fate": dict(lost.most_common()),
+        **tables.lost_by_fate(Counter(updates["fate"])),
+        "messages_refused": refusals.groupby("reason")["count"].sum().to_dict(),
+        "resumed_after": journal.resumed_after,
         "vehicles_seen": journal.vehicles_seen,
         "handovers": journal.handovers,
         **({} if cast.casting.self_locating else road.figures(cast.world, journal.seconds)),
@@ -160,7 +161,7 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         folder,
         tables.rounds(journal).join(spent),
         updates,
-        tables.transfers(journal),
+        tables.whole(tables.transfers(journal)),
         road.contacts(cast.world, journal.seconds),
         road.outages(cast.world, journal.seconds),
         vehicles,
@@ -170,6 +171,7 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
         groups,
         service.predictions(cast, journal),
         tables.jobs(journal),
+        refusals,
         with_weights(trainer.model, weights).eval(),
     )
 

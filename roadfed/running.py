@@ -16,8 +16,9 @@ import pandas as pd
 from broker.records import RunEnded
 from learning.cores import single_threaded_torch
 from learning.errors import InputError
+from roadfed.durable import StorageError
 from roadfed.folder import RECIPE_FILE, RunFolder, csv_of
-from roadfed.ledgers import LedgerFolder
+from roadfed.keeping import Keeping
 from roadfed.reports.mapping import MAP_FILE, MapMaker
 from roadfed.reports.progress import Progress, point
 from roadfed.reports.single import run_page
@@ -74,6 +75,7 @@ def run(
     testbed: str | os.PathLike[str] | None = None,
     speed: float = 1.0,
     wait: float = 60.0,
+    resume: bool = False,
     on_round: Callable[[Round], object] | None = None,
 ) -> Result:
     """Run `scenario` in virtual time, or with `live` over MQTT: on `broker`, or else on a private Mosquitto.
@@ -83,8 +85,12 @@ def run(
 
     `out` names a new or empty run folder; without it nothing is written. Bad input raises `InputError`
     before any training. An exception during the run is raised again once the folder is complete.
+
+    With `resume`, the run in `out` goes on from its last checkpoint, if there is a run in it.
     """
-    folder = None if out is None else RunFolder(Path(out).expanduser())
+    if resume and out is None:
+        raise InputError("To resume a run, name its folder as `out`.")
+    folder = None if out is None else RunFolder(Path(out).expanduser(), resume=resume)
     where = Where(live, broker, None if testbed is None else Path(testbed).expanduser(), speed, wait)
     result, error = attempt(scenario, folder, where, on_round)
     if error:
@@ -102,33 +108,23 @@ def attempt(
     if scenario.training.algorithm == "none":
         return survey(scenario, folder, where.is_real), None
     failure: BaseException | None = None
-    ledgers = LedgerFolder(Path(scenario.privacy.ledger)) if scenario.privacy.ledger else None
-
-    def store(name: str, data: bytes) -> None:
-        if ledgers and ledgers.keeps(name):
-            ledgers.write(name, data)
-        elif folder:
-            folder.write(name, data)
-
-    scribe = Scribe(Journal(), on_round, store, ledgers.recall if ledgers else None)
+    scribe = Scribe(Journal(), on_round)
     # The progress outlasts the nodes, or a run that is writing its results would seem to have died.
-    with single_threaded_torch(), contextlib.ExitStack() as watched:
+    with single_threaded_torch(), contextlib.ExitStack() as lasting:
+        keeping = Keeping(scenario, folder, where.mode, lasting)
         with contextlib.ExitStack() as stack:
             crew = _crew(where, stack) if where.is_real else None
-            cast = Cast(scenario, where.is_real, casting=crew.casting if crew else None)
+            cast = Cast(keeping.scenario, where.is_real, casting=crew.casting if crew else None)
+            state = keeping.restore(cast, scribe)
             live_run = _live_run(cast, scribe, crew, where) if crew else None
-            if ledgers:
-                stack.enter_context(ledgers.held())
-                ledgers.check(cast)
             started, maker = False, MapMaker(cast.world, cast.casting.self_locating)
 
             def start() -> None:
                 nonlocal started
-                if folder:
-                    folder.claim(cast.resolved())
+                keeping.begin(cast, scribe)
                 started = True
                 if folder and folder.shows_progress:
-                    watched.enter_context(Progress(folder.path, cast, scribe, maker, where.mode).kept())
+                    lasting.enter_context(Progress(folder.path, cast, scribe, maker, where.mode).kept())
                 if folder and where.testbed:
                     point(where.testbed, folder.path)
                 if recipe := cast.learner.data.recipe:
@@ -141,7 +137,7 @@ def attempt(
                     live_run.run(start)
                 else:
                     start()
-                    Simulation(cast, scribe).run()
+                    Simulation(cast, scribe, state).run()
             except (KeyboardInterrupt, Exception) as error:
                 if not started:
                     raise
@@ -154,11 +150,29 @@ def attempt(
                 scribe.journal.end(scribe.journal.seconds, ended)
         result = conclude(cast, scribe.journal, folder.path if folder else None)
         if folder:
-            files = scribe.journal.files
-            # Noised records stay with their ledger. After a crash, a copy could outlive a second draw.
-            own = {name: data for name, data in files.items() if not (ledgers and ledgers.keeps(name))}
-            folder.complete(result, own | _for_the_report(result, cast, maker), run_page)
+            failure = (
+                _complete(folder, result, scribe.journal, keeping, _for_the_report(result, cast, maker))
+                or failure
+            )
     return result, failure
+
+
+def _complete(
+    folder: RunFolder, result: Result, journal: Journal, keeping: Keeping, more: dict[str, bytes]
+) -> StorageError | None:
+    summary = result.summary
+    if summary["ending"] in ("interrupted", "failed"):
+        summary["message"] += keeping.way_on()
+    # Noised records stay with their ledger. After a crash, a copy could outlive a second draw.
+    own = {name: data for name, data in journal.files.items() if not keeping.is_elsewhere(name)}
+    try:
+        folder.complete(result, own | more, run_page)
+    except StorageError as error:
+        if summary["ending"] not in ("interrupted", "failed"):
+            summary["message"] += f" Its results are not all stored: {error}.{keeping.way_on()}"
+        summary["ending"] = "failed"
+        return error
+    return None
 
 
 def _for_the_report(result: Result, cast: Cast, maker: MapMaker) -> dict[str, bytes]:
@@ -199,6 +213,8 @@ def _announced(
 
 def _describe(error: Exception) -> str:
     """The exception, and the last line outside the libraries that it came through."""
+    if isinstance(error, StorageError):
+        return str(error)
     frames = traceback.extract_tb(error.__traceback__)
     frame = next((f for f in reversed(frames) if "-packages" not in f.filename), frames[-1])
     return f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"

@@ -67,8 +67,8 @@ def _alone(cast: Cast, journal: Journal) -> Array:
 
     def errors_of(rsu: str) -> Array:
         state = learner.initial_state
-        for lesson in journal.lessons.get(rsu, ()):
-            if lesson.plan.round <= len(journal.rounds):
+        for node, _, lesson in journal.lessons:
+            if node == rsu and journal.round_of(lesson.plan.round) <= len(journal.rounds):
                 task = Task(
                     name_of(rsu), state=state, number=lesson.number, until=lesson.until, **vars(lesson.plan)
                 )

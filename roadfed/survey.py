@@ -18,6 +18,8 @@ from scenarios.world import build_world, resolved
 def survey(scenario: Scenario, folder: RunFolder | None, live: bool) -> Result:
     if live:
         raise InputError('With training.algorithm = "none" nothing is sent, so there is nothing to run live.')
+    if folder and folder.resumes:
+        raise InputError(f'{folder.path} has a run that trains, and training.algorithm is "none".')
     nothing = Journal()
     world = build_world(scenario)
     scenario, duration = resolved(scenario, world), world.tracks.duration
@@ -29,6 +31,8 @@ def survey(scenario: Scenario, folder: RunFolder | None, live: bool) -> Result:
         message=f"Ran the world alone for {duration:g} s.",
         **dict.fromkeys(("rounds", "bytes_up", "bytes_down", "updates_accepted", "updates_lost"), 0),
         updates_lost_by_fate={},
+        messages_refused={},
+        resumed_after=[],
         simulated_seconds=duration,
         vehicles_seen=int(np.count_nonzero(np.bincount(world.contacts.vehicle))),
         handovers=int(world.contacts.handovers.sum()),
@@ -39,8 +43,8 @@ def survey(scenario: Scenario, folder: RunFolder | None, live: bool) -> Result:
         summary,
         folder.path if folder else None,
         tables.rounds(nothing),
-        tables.updates([]),
-        tables.transfers(nothing),
+        tables.whole(tables.updates([])),
+        tables.whole(tables.transfers(nothing)),
         road.contacts(world, duration),
         road.outages(world, duration),
     )

@@ -1,17 +1,23 @@
 """A run's tables."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from broker.records import Scores, UpdateSeen
+from broker.records import Scores, TransferEnded, UpdateSeen
 from broker.topics import name_of, role_of
 from learning.arrays import Array
 from learning.learner import Learner
 from scenarios.journal import Journal, Round
 
+PART = 10_000
 UPDATE_COLUMNS = ["round", "vehicle", "rsu", "weight", "fate", "detail", "trust", "staleness", "edge_round"]
 TRANSFER_COLUMNS = [
     "round",
@@ -33,54 +39,74 @@ def rounds(journal: Journal) -> pd.DataFrame:
     return table.astype(dict.fromkeys((*vars(Scores()), "level"), float))
 
 
-def updates(fates: list[UpdateSeen]) -> pd.DataFrame:
-    rows = [
+def updates(fates: Iterable[UpdateSeen]) -> Iterator[pd.DataFrame]:
+    name, text = functools.cache(name_of), sys.intern
+    rows = (
         (
             s.round,
-            name_of(s.vehicle),
-            name_of(s.rsu),
+            name(s.vehicle),
+            name(s.rsu),
             s.weight,
-            s.fate,
-            s.detail,
+            text(s.fate),
+            text(s.detail),
             s.trust,
             s.staleness,
             s.edge_round,
         )
         for s in fates
-    ]
-    return pd.DataFrame(rows, columns=UPDATE_COLUMNS).astype({"trust": float})
+    )
+    return (part.astype({"trust": float}) for part in _in_parts(rows, UPDATE_COLUMNS))
 
 
-def transfers(journal: Journal) -> pd.DataFrame:
-    rows = []
-    for receiver, end, t in journal.transfers:
+def transfers(journal: Journal) -> Iterator[pd.DataFrame]:
+    name, round_of = functools.cache(name_of), functools.cache(journal.round_of)
+
+    def row(receiver: str, end: float, t: TransferEnded) -> tuple[object, ...]:
         roles = role_of(t.sender), role_of(receiver)
         link = "road" if "vehicle" in roles else "backhaul"
         direction = "up" if roles[0] == "vehicle" or roles[1] == "cloud" else "down"
-        who = name_of(t.sender), name_of(receiver)
-        rows.append(
-            (
-                journal.round_of(t.round),
-                *who,
-                link,
-                direction,
-                t.bytes,
-                t.offset,
-                t.size,
-                t.start,
-                end,
-                t.outcome,
-            )
-        )
-    return pd.DataFrame(rows, columns=TRANSFER_COLUMNS)
+        who = name(t.sender), name(receiver), link, direction
+        return round_of(t.round), *who, t.bytes, t.offset, t.size, t.start, end, sys.intern(t.outcome)
+
+    return _in_parts(itertools.starmap(row, journal.transfers), TRANSFER_COLUMNS)
+
+
+def _in_parts(rows: Iterator[tuple[object, ...]], columns: list[str]) -> Iterator[pd.DataFrame]:
+    """At least one part. A long run's rows would take several times the memory of their table."""
+    yield pd.DataFrame(list(itertools.islice(rows, PART)), columns=columns)
+    while part := list(itertools.islice(rows, PART)):
+        yield pd.DataFrame(part, columns=columns)
+
+
+def whole(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(parts, ignore_index=True)
+
+
+def lost_by_fate(counts: Counter[str]) -> dict[str, Any]:
+    """The summary's figures, from how many updates met each fate."""
+    lost = Counter({fate: count for fate, count in counts.items() if fate != "accepted"})
+    return {
+        "updates_accepted": counts["accepted"],
+        "updates_lost": lost.total(),
+        "updates_lost_by_fate": dict(lost.most_common()),
+    }
+
+
+def refusals(journal: Journal) -> pd.DataFrame:
+    rows = [
+        (name_of(node), reason, t.count, t.first, t.last, t.sender, t.detail)
+        for (node, reason), t in sorted(journal.refusals.items())
+    ]
+    return pd.DataFrame(rows, columns=["node", "reason", "count", "first", "last", "sender", "detail"])
 
 
 def jobs(journal: Journal) -> pd.DataFrame:
-    rows = [
-        (journal.round_at(end), name_of(node), w.job, w.seconds, w.cpu_seconds)
+    name = functools.cache(name_of)
+    rows = (
+        (journal.round_at(end), name(node), sys.intern(w.job), w.seconds, w.cpu_seconds)
         for node, end, w in journal.jobs
-    ]
-    return pd.DataFrame(rows, columns=["round", "node", "job", "seconds", "cpu_seconds"])
+    )
+    return whole(_in_parts(rows, ["round", "node", "job", "seconds", "cpu_seconds"]))
 
 
 def confusion(actual: Array, predicted: Array) -> pd.DataFrame:

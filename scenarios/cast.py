@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from broker.chunks import FIRST, Chunks, fitting
+from broker.contract import Seconds
 from broker.parcel import MAX_PARCEL_BYTES, Parcel, pack_arrays, packed_size
 from cloud.claims import Claims
 from cloud.course import Course
 from cloud.jobs import as_sent
 from cloud.node import Cloud
+from cloud.quota import Quota
 from cloud.service import ServiceCloud
+from cloud.standing import Standing
 from learning import plugins
 from learning.arrays import Array
 from learning.data import data_for
@@ -122,7 +125,8 @@ class Cast(Troupe):
             return "cohorts train on the CPU alone"
         return 'training.engine is "serial"' if self.scenario.training.engine == "serial" else None
 
-    def cloud(self) -> Cloud:
+    def cloud(self, standing: Standing | None = None, now: Seconds = 0.0) -> Cloud:
+        """At the start of the run, or else after a crash, from what it kept."""
         scenario, world, contacts, learner = self.scenario, self.world, self.world.contacts, self.learner
         departures, at_start = np.zeros(len(world.vehicles)), contacts.start == 0
         np.maximum.at(departures, contacts.vehicle[at_start], contacts.end[at_start])
@@ -130,7 +134,7 @@ class Cast(Troupe):
         departures[[vehicle in self.absent for vehicle in world.vehicles]] = 0
         expected = (world.next_failures(0.0) > 0) & [rsu not in self.absent for rsu in world.rsus]
         parts: dict[str, Any] = {
-            "courier": self.courier(),
+            "courier": self.courier(now),
             "course": Course(learner.training, len(self.holders)),
             "roster": frozenset(world.rsus),
             "rsus_at_start": int(expected.sum()),
@@ -144,6 +148,10 @@ class Cast(Troupe):
             "sent": self.first_sent,
             "claims": Claims(learner.training.grace),
         }
+        if standing:
+            parts |= vars(standing.copy())
+            # It may have opened the next version, whose updates must not pass for those of a new one.
+            parts["quota"] = Quota(parts.pop("version") + 1, 0, takes_all=False)
         rules = scenario.edge.model_dump(include={"interval", "new_records", "drop", "serve_after"})
         return ServiceCloud(**parts, **rules) if self.serves else Cloud(**parts)
 

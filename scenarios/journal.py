@@ -1,10 +1,13 @@
 """The account of a run, kept from the nodes' records."""
 
 import bisect
+import itertools
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from broker.contract import Seconds
+from broker.errors import Reason
 from broker.records import (
     Answered,
     Charged,
@@ -12,6 +15,7 @@ from broker.records import (
     HandedOver,
     Learnt,
     Mustered,
+    Refused,
     RoundEnded,
     RunEnded,
     TransferEnded,
@@ -19,6 +23,8 @@ from broker.records import (
     Worked,
 )
 from broker.topics import role_of
+from scenarios.sightings import AFTERTHOUGHT, Sightings
+from scenarios.tape import Tape
 
 TIERS = {"vehicle": 0, "rsu": 1, "cloud": 2}
 
@@ -47,20 +53,33 @@ class Round:
 
 
 @dataclass
+class Tally:
+    """One node's refusals for one reason. The sender and the detail are the first one's."""
+
+    sender: str
+    detail: str
+    first: Seconds
+    last: Seconds = 0.0
+    count: int = 0
+
+
+@dataclass
 class Journal:
     began: float = field(default_factory=time.time)
     rounds: list[Round] = field(default_factory=list)
-    updates: dict[tuple[int, int, str], tuple[int, UpdateSeen]] = field(default_factory=dict)
-    """By round, edge round and vehicle, the entry that stands and its author's tier."""
+    updates: Sightings = field(default_factory=Sightings)
     accepted: int = 0
     """Since the last round ended."""
-    transfers: list[tuple[str, Seconds, TransferEnded]] = field(default_factory=list)
+    transfers: Tape[TransferEnded] = field(default_factory=lambda: Tape("transfers"))
     files: dict[str, bytes] = field(default_factory=dict)
     charges: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     """By holder, each level in its ledger, with the round of this run in which it was first seen."""
-    lessons: dict[str, list[Learnt]] = field(default_factory=dict)
-    answers: list[tuple[str, Seconds, Answered]] = field(default_factory=list)
-    jobs: list[tuple[str, Seconds, Worked]] = field(default_factory=list)
+    lessons: Tape[Learnt] = field(default_factory=lambda: Tape("lessons"))
+    answers: Tape[Answered] = field(default_factory=lambda: Tape("answers"))
+    jobs: Tape[Worked] = field(default_factory=lambda: Tape("jobs"))
+    refusals: dict[tuple[str, Reason], Tally] = field(default_factory=dict)
+    resumed_after: list[int] = field(default_factory=list)
+    """The rounds whose checkpoints the run went on from."""
     mustered: Seconds | None = None
     machines: dict[str, str] | None = None
     """On a testbed: those that took no part or not to the end, and why."""
@@ -77,29 +96,32 @@ class Journal:
         """Returns the round that this entry finished, if it did."""
         match entry:
             case UpdateSeen():
-                key, tier = (entry.round, entry.edge_round, entry.vehicle), TIERS[role_of(node)]
+                tier = TIERS[role_of(node)]
                 # What a vehicle does after a round has ended no longer changes why its update missed it.
                 is_news = tier > 0 or self.round_of(entry.round + entry.staleness) >= self.round_at(now)
-                if key not in self.updates or (is_news and tier >= self.updates[key][0]):
-                    self.updates[key] = tier, entry
+                self.updates.add(tier if is_news else AFTERTHOUGHT, entry)
                 self.accepted += entry.fate == "accepted"
             case TransferEnded():
-                self.transfers.append((node, now, entry))
+                self.transfers.append(node, now, entry)
             case HandedOver():
                 self.handovers += 1
             case Charged(levels):
                 known = self.charges.setdefault(node, [])
                 known += [(self.round_at(now), level) for level in levels[len(known) :]]
             case Learnt():
-                self.lessons.setdefault(node, []).append(entry)
+                self.lessons.append(node, now, entry)
             case Answered():
-                self.answers.append((node, now, entry))
+                self.answers.append(node, now, entry)
             case Worked():
-                self.jobs.append((node, now, entry))
+                self.jobs.append(node, now, entry)
                 self.trained, self.cohorts = (
                     n + (entry.job == "train") for n in (self.trained, self.cohorts)
                 )
-            case Mustered():
+            case Refused(reason, sender, detail, count):
+                if not (tally := self.refusals.get((node, reason))):
+                    tally = self.refusals[node, reason] = Tally(sender[:200], detail[:200], now)
+                tally.last, tally.count = now, tally.count + count
+            case Mustered() if self.mustered is None:
                 self.mustered = now
             case RunEnded():
                 self.end(now, entry)
@@ -107,6 +129,7 @@ class Journal:
                 accepted, self.accepted = self.accepted, 0
                 wall, fields = time.time() - self.began, vars(entry) | vars(entry.scores)
                 del fields["scores"]
+                self.updates.tidy(before=entry.version)
                 self.rounds.append(
                     Round(simulated_seconds=now, wall_seconds=wall, updates=accepted, **fields)
                 )
@@ -118,7 +141,7 @@ class Journal:
         if self.ended is None:
             self.ended, self.seconds = ended, now
 
-    def fates(self) -> list[UpdateSeen]:
+    def fates(self) -> Iterator[UpdateSeen]:
         """Every update that a vehicle began to train, under the round that judged it or else its own."""
 
         def final(tier: int, seen: UpdateSeen) -> UpdateSeen:
@@ -130,8 +153,14 @@ class Journal:
             staleness = seen.staleness if tier == TIERS["cloud"] else 0
             return replace(seen, round=self.round_of(seen.round + staleness), staleness=staleness)
 
-        fates = (final(*entry) for entry in self.updates.values())
-        return sorted(fates, key=lambda seen: (seen.round, seen.edge_round, seen.vehicle, seen.staleness))
+        waiting: dict[int, list[UpdateSeen]] = {}
+        for version, words in itertools.chain(self.updates.by_version(), [(None, ())]):
+            # No update is judged in a round before its own.
+            for round in sorted(r for r in waiting if version is None or r < self.round_of(version)):
+                yield from sorted(waiting.pop(round), key=lambda s: (s.edge_round, s.vehicle, s.staleness))
+            for word in words:
+                seen = final(*word)
+                waiting.setdefault(seen.round, []).append(seen)
 
     def round_of(self, version: int) -> int:
         return bisect.bisect_left(self.rounds, version, key=lambda done: done.version) + 1

@@ -1,12 +1,17 @@
 """Carries out `Record` and `Persist` for both runners, and gives a starting node what it stored before."""
 
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from broker.contract import Seconds
-from broker.records import Entry
+from broker.errors import ROUTINE, Reason
+from broker.records import Entry, Refused
 from learning.privacy.ledger import Recall
 from scenarios.journal import Journal, Round
+
+log = logging.getLogger("roadfed")
 
 
 @dataclass
@@ -15,11 +20,28 @@ class Scribe:
     on_round: Callable[[Round], object] | None = None
     store: Callable[[str, bytes], None] | None = None
     from_earlier_runs: Recall | None = None
+    on_checkpoint: Callable[[Journal, Any, bool], None] | None = None
+    _warned: set[Reason] = field(default_factory=set)
 
     def record(self, node: str, now: Seconds, entry: Entry) -> None:
+        if isinstance(entry, Refused) and entry.reason not in self._warned:
+            self._warned.add(entry.reason)
+            log.log(
+                logging.INFO if entry.reason in ROUTINE else logging.WARNING,
+                "%s refused a message from %.80r as %s: %.200r. The results count any more of that kind.",
+                node,
+                entry.sender,
+                entry.reason,
+                entry.detail,
+            )
         finished = self.journal.record(node, now, entry)
         if finished and self.on_round:
             self.on_round(finished)
+
+    def checkpoint(self, state: Any, force: bool = False) -> None:
+        """Offer a runner's plain data, at a moment when it agrees with the journal."""
+        if self.on_checkpoint:
+            self.on_checkpoint(self.journal, state, force)
 
     def persist(self, name: str, data: bytes) -> None:
         if self.store:

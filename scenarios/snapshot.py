@@ -1,61 +1,61 @@
-"""A virtual run's state as bytes, and back. Saving fails on anything that is not plain data.
+"""A run's state as bytes, and back. Saving fails on anything that is not plain data.
 
-A snapshot is read by the version that wrote it. It holds no code: only our own dataclasses are rebuilt.
+A snapshot holds no code: only our own dataclasses are rebuilt. A field that a class has gained since takes
+its default. Any other change to these classes needs a new format of checkpoint.
 """
 
 import dataclasses
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import msgpack
 import numpy as np
 
 from broker.parcel import pack_arrays, unpack_arrays
-from learning.section import Section
-from scenarios.virtual import State
 
 PACKAGES = ("broker", "cloud", "learning", "rsu_edge", "scenarios", "vehicle_obu")
 COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+ATOMS = frozenset({type(None), bool, int, float, str})
 
 
-def save(state: State) -> bytes:
-    numbers: dict[int, int] = {}
+def save(state: Any, fixtures: Mapping[str, object]) -> bytes:
+    """`fixtures` are what the scenario or another file provides. Only their names are saved."""
+    # Objects that are shared, as a parcel is by all who hold it, must be shared again when restored.
+    known: dict[int, list[Any]] = {id(fixture): ["fixture", name] for name, fixture in fixtures.items()}
 
     def plain(value: Any) -> Any:
         kind = type(value)
-        if value is None or kind in (bool, int, float, str, bytes):
+        if kind in ATOMS:
             return value
-        if kind in COLLECTIONS.values():
+        if again := known.get(id(value)):
+            return again
+        if kind is bytes:
+            return value
+        if kind in (list, tuple, set, frozenset):
             return [kind.__name__, *map(plain, sorted(value) if kind in (set, frozenset) else value)]
-        if isinstance(value, Mapping):
+        if kind in (dict, MappingProxyType):
             return ["dict", *([plain(key), plain(item)] for key, item in value.items())]
         if kind is np.ndarray:
             return ["array", pack_arrays({"": value})]
+        if isinstance(value, np.generic):
+            return ["scalar", pack_arrays({"": np.asarray(value)})]
         if kind is np.random.Generator:
             return ["generator", json.dumps(value.bit_generator.state)]
-        if isinstance(value, Section):
-            return ["section", kind.__module__, kind.__name__, value.model_dump()]
         if not dataclasses.is_dataclass(value):
-            raise TypeError(f"a {kind.__name__} in the virtual state is not plain data")
-        # Objects that are shared, as a parcel is by all who hold it, must be shared again when restored.
-        if id(value) in numbers:
-            return ["again", numbers[id(value)]]
-        number = numbers[id(value)] = len(numbers)
-        return [
-            "object",
-            kind.__module__,
-            kind.__name__,
-            number,
-            {k: plain(v) for k, v in vars(value).items() if not k.startswith("_")},
-        ]
+            raise TypeError(f"a {kind.__name__} in the run's state is not plain data")
+        number = len(known)
+        known[id(value)] = ["again", number]
+        fields = {name: plain(item) for name, item in vars(value).items() if name[0] != "_"}
+        return ["object", kind.__module__, kind.__name__, number, fields]
 
     data: bytes = msgpack.packb(plain(state))
     return data
 
 
-def restore(data: bytes) -> State:
+def restore(data: bytes, fixture: Callable[[str], object]) -> Any:
     objects: dict[int, Any] = {}
 
     def built(value: Any) -> Any:
@@ -64,28 +64,41 @@ def restore(data: bytes) -> State:
                 return {built(key): built(item) for key, item in items}
             case ["array", packed]:
                 return unpack_arrays(packed)[""]
+            case ["scalar", packed]:
+                return unpack_arrays(packed)[""][()]
             case ["generator", text]:
                 bits = np.random.PCG64(0)
                 bits.state = json.loads(text)
                 return np.random.Generator(bits)
-            case ["section", module, name, values]:
-                return _own_class(module, name).model_validate(values)
+            case ["fixture", name]:
+                return fixture(name)
             case ["again", number]:
                 return objects[number]
             case ["object", module, name, number, fields]:
-                instance = objects[number] = object.__new__(_own_class(module, name))
-                vars(instance).update({key: built(item) for key, item in fields.items()})
+                kind = _own_class(module, name)
+                instance = objects[number] = object.__new__(kind)
+                for field in dataclasses.fields(kind):
+                    vars(instance)[field.name] = (
+                        built(fields[field.name]) if field.name in fields else _default(field)
+                    )
                 return instance
             case [collection, *items]:
                 return COLLECTIONS[collection](map(built, items))
         return value
 
-    state: State = built(msgpack.unpackb(data))
-    return state
+    return built(msgpack.unpackb(data))
 
 
 def _own_class(module: str, name: str) -> Any:
     found = getattr(sys.modules.get(module), name, None) if module.partition(".")[0] in PACKAGES else None
-    if not (isinstance(found, type) and (dataclasses.is_dataclass(found) or issubclass(found, Section))):
+    if not (isinstance(found, type) and dataclasses.is_dataclass(found)):
         raise ValueError(f"a snapshot cannot hold a {module}.{name}")
     return found
+
+
+def _default(field: "dataclasses.Field[Any]") -> Any:
+    if field.default_factory is not dataclasses.MISSING:
+        return field.default_factory()
+    if field.default is dataclasses.MISSING:
+        raise ValueError(f"the snapshot lacks {field.name}")
+    return field.default

@@ -41,6 +41,11 @@ class Troupe:
         if self.serves and scenario.edge.drop and learner.privacy:
             raise InputError("edge.drop tests the model on private records, without noise. Unset it.")
 
+    @property
+    def fixtures(self) -> dict[str, object]:
+        """What nodes hold of the scenario. A snapshot only names these."""
+        return {"training": self.learner.training, "edge": self.scenario.edge, "rule": self._rule}
+
     def rsu(self, address: str, recall: Recall, now: Seconds = 0.0) -> Rsu:
         scenario, training = self.scenario, self.learner.training
         admission = Admission(
@@ -56,8 +61,8 @@ class Troupe:
             return EdgeRoundsRsu(*parts, edge_rounds=training.edge_rounds)
         return Rsu(*parts)
 
-    def vehicle(self, address: str, recall: Recall) -> CourierNode:
-        courier, learner = Courier(self.chunks, roaming=True), self.learner
+    def vehicle(self, address: str, recall: Recall, now: Seconds = 0.0) -> CourierNode:
+        courier, learner = self.courier(now, roaming=True), self.learner
         if not self.serves:
             samples, ledger = learner.samples(name_of(address)), self.ledger(address, recall)
             return Vehicle(courier, address, samples, ledger, learner.training.grace)
@@ -68,5 +73,5 @@ class Troupe:
         privacy = self.learner.privacy
         return Ledger.open(name_of(holder), privacy.terms, recall) if privacy else None
 
-    def courier(self, now: Seconds = 0.0) -> Courier:
-        return Courier(self.chunks, serial=int(now * 1e6))
+    def courier(self, now: Seconds, roaming: bool = False) -> Courier:
+        return Courier(self.chunks, roaming, serial=int(now * 1e6))

@@ -9,8 +9,10 @@ from broker.contract import (
     Disconnect,
     Event,
     JobDone,
+    Keep,
     Persist,
     Record,
+    Resumed,
     RunJob,
     Send,
     SetTimer,
@@ -21,6 +23,8 @@ from broker.contract import (
 )
 from broker.node import CourierNode
 from broker.topics import BACKHAUL, CLOUD
+from cloud.node import Cloud
+from cloud.standing import Standing
 from scenarios import workshop
 from scenarios.cast import Cast
 from scenarios.changes import Move, Switch
@@ -72,6 +76,8 @@ class State:
     jobs_started: int = 0
     severed: set[str] = field(default_factory=set)
     """The RSUs whose backhaul is down."""
+    standing: Standing | None = None
+    """What the cloud has kept."""
 
 
 class Simulation:
@@ -87,13 +93,18 @@ class Simulation:
             for rsu in cast.world.rsus:
                 self._admit(rsu, cast.rsu(rsu, scribe.recall))
             self._await_traffic()
+        elif CLOUD in state.residents:
+            self._resume(state)
 
     def run(self) -> None:
         """Until the run ends, whatever ends it."""
         journal = self.state.journal
         try:
             while journal.ended is None:
+                rounds = len(journal.rounds)
                 self.clock.step()
+                if len(journal.rounds) > rounds or journal.ended:
+                    self._scribe.checkpoint(self.state, force=bool(journal.ended))
         finally:
             journal.seconds = self.clock.now
             for address in list(self.state.residents):
@@ -108,6 +119,14 @@ class Simulation:
         for booking in resident.timers.values():
             self.clock.cancel(booking)
         del self.state.residents[address]
+
+    def _resume(self, state: State) -> None:
+        """A run that had all its rounds may have been given more."""
+        ended, state.journal.ended = state.journal.ended, None
+        cloud = state.residents[CLOUD].node
+        self._feed(CLOUD, Resumed())
+        if ended and isinstance(cloud, Cloud) and cloud.ending:
+            state.journal.end(self.clock.now, ended)
 
     def _admit(self, address: str, node: CourierNode) -> None:
         self.state.residents[address] = Resident(node)
@@ -197,3 +216,5 @@ class Simulation:
                 self.clock.after(workshop.duration(self._cast, job), JobDue(address, self.state.jobs_started))
             case Persist(name, data):
                 self._scribe.persist(name, data)
+            case Keep(standing):
+                self.state.standing = standing

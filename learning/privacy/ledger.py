@@ -22,6 +22,14 @@ Files: TypeAlias = list[tuple[str, bytes]]
 """To be stored in this order, before anything more is sent."""
 
 
+def is_ledger_file(name: str) -> bool:
+    return name.startswith(f"{FOLDER}/")
+
+
+def is_tranche(name: str) -> bool:
+    return is_ledger_file(name) and name.endswith(".safetensors")
+
+
 @dataclass(frozen=True)
 class Terms:
     """All that the guarantee rests on. They come from the node's own settings."""

@@ -29,8 +29,7 @@ class MapMaker:
         self._world, self._trackless = world, trackless
 
     def file(self, transfers: pd.DataFrame, until: Seconds) -> bytes:
-        world = self._world
-        until = max(min(until, world.tracks.duration), 1e-3)
+        world, until = self._world, self._end(until)
         transfers = transfers[transfers["link"] == "road"]
         content = {
             "vehicles": len(world.vehicles),
@@ -43,6 +42,15 @@ class MapMaker:
             **_contact_counts(world, until),
         }
         return json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
+
+    def shown(self, transfers: pd.DataFrame, until: Seconds) -> pd.DataFrame:
+        """Enough of them to make the same file: those that a frame catches, and the first on the road."""
+        times, road = _times(self._end(until)), transfers[transfers["link"] == "road"]
+        rows, _ = _moments(times, road["start"].to_numpy(float), road["end"].to_numpy(float))
+        return road.iloc[np.union1d(rows, np.arange(min(len(road), 1)))]
+
+    def _end(self, until: Seconds) -> Seconds:
+        return max(min(until, self._world.tracks.duration), 1e-3)
 
     @cached_property
     def _box(self) -> Array:
@@ -76,9 +84,8 @@ class MapMaker:
 
     def _frames(self, transfers: pd.DataFrame, until: Seconds) -> dict[str, Any]:
         tracks, contacts = self._world.tracks, self._world.contacts
-        count = min(max(round(until * FRAMES_A_SECOND), FEWEST_FRAMES), MOST_FRAMES)
-        # A leg and a contact stop just short of their ends, and many end with the world.
-        times = np.linspace(0, until * (1 - 1e-9), count)
+        times = _times(until)
+        count = len(times)
         legs = tracks.legs[tracks.time[tracks.legs] < until]
         shown, share = self._sample(legs, times)
         legs = legs[shown[tracks.vehicle[legs]]]
@@ -123,6 +130,12 @@ class MapMaker:
         if self._trackless:
             shown &= [name not in self._trackless for name in tracks.names]
         return shown, round(float(shown.mean()), 4)
+
+
+def _times(until: Seconds) -> Array:
+    count = min(max(round(until * FRAMES_A_SECOND), FEWEST_FRAMES), MOST_FRAMES)
+    # A leg and a contact stop just short of their ends, and many end with the world.
+    return np.linspace(0, until * (1 - 1e-9), count)
 
 
 def _moments(times: Array, start: Array, end: Array) -> tuple[Array, Array]:

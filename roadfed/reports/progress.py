@@ -10,7 +10,7 @@ import socket
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -82,19 +82,26 @@ class Progress:
         self._write("rounds.csv", csv_of(tables.rounds(journal)))
 
     def _road(self, journal: Journal) -> None:
-        learner, transfers = self._cast.learner, tables.transfers(journal)
-        fates = [seen for seen in journal.fates() if seen.fate != "unfinished"]
-        lost = Counter(seen.fate for seen in fates if seen.fate != "accepted")
-        self._summary |= {
-            "updates_accepted": len(fates) - lost.total(),
-            "updates_lost": lost.total(),
-            "updates_lost_by_fate": dict(lost.most_common()),
-        }
+        """A part at a time, so that watching a long run takes no more memory than watching a short one."""
+        learner, until, counts, shown = self._cast.learner, _latest(journal), Counter[str](), []
+
+        def updates() -> Iterator[pd.DataFrame]:
+            for part in tables.updates(seen for seen in journal.fates() if seen.fate != "unfinished"):
+                counts.update(part["fate"])
+                yield part
+
+        def transfers() -> Iterator[pd.DataFrame]:
+            for part in tables.transfers(journal):
+                shown.append(self._maker.shown(part, until))
+                yield part
+
         sides = [(name, name in learner.adversary.vehicles) for name in learner.shards]
         self._write("vehicles.csv", csv_of(pd.DataFrame(sides, columns=["vehicle", "attacker"])))
-        self._write("updates.csv", csv_of(tables.updates(fates)))
-        self._write("transfers.csv", csv_of(transfers))
-        self._write(MAP_FILE, self._maker.file(transfers, _latest(journal)))
+        for name, parts in (("updates.csv", updates()), ("transfers.csv", transfers())):
+            self._write_parts(name, (csv_of(part, header=not at) for at, part in enumerate(parts)))
+        self._summary |= tables.lost_by_fate(counts)
+        if shown:
+            self._write(MAP_FILE, self._maker.file(tables.whole(shown), until))
 
     def _spending(self, journal: Journal) -> None:
         if privacy := self._cast.learner.privacy:
@@ -106,11 +113,15 @@ class Progress:
         self._write("summary.json", json.dumps(self._summary).encode())
 
     def _write(self, name: str, data: bytes) -> None:
+        self._write_parts(name, [data])
+
+    def _write_parts(self, name: str, parts: Iterable[bytes]) -> None:
         """Whole to a reader. Nothing here is worth waiting for the disk."""
         draft = self._path / f".{name}.part"
         try:
             self._path.mkdir(exist_ok=True)
-            draft.write_bytes(data)
+            with draft.open("wb") as file:
+                file.writelines(parts)
             draft.replace(self._path / name)
         except OSError as error:
             if not self._has_warned:
@@ -119,9 +130,7 @@ class Progress:
 
 
 def _latest(journal: Journal) -> Seconds:
-    return max(
-        [0.0, *(r.simulated_seconds for r in journal.rounds[-1:]), *(t[1] for t in journal.transfers[-1:])]
-    )
+    return max([journal.transfers.latest, *(done.simulated_seconds for done in journal.rounds[-1:])])
 
 
 def has_died(summary: Mapping[str, Any], silence: Seconds) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from learning.errors import InputError
 from roadfed.field.control import build
-from roadfed.sweeps.fingerprint import file_digest
+from roadfed.fingerprint import file_digest
 from roadfed.sweeps.worker import Outcome
 
 CONNECT_SECONDS = 10

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from learning.errors import InputError
-from roadfed.sweeps.identity import Identities, settings_of
+from roadfed.identity import Identities, settings_of
 from roadfed.sweeps.labels import Labels
 from scenarios.schema import Scenario
 

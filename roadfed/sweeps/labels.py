@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import Any
 
 from learning.given import Given
-from roadfed.sweeps.fingerprint import Fingerprints
+from roadfed.fingerprint import Fingerprints
 
 
 class Labels:

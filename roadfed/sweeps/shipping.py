@@ -9,8 +9,8 @@ import cloudpickle
 
 from learning.errors import InputError
 from learning.given import Given
+from roadfed.identity import settings_of
 from roadfed.sweeps.grid import Grid
-from roadfed.sweeps.identity import settings_of
 
 
 def pickled(value: Any, modules: Collection[str]) -> bytes:

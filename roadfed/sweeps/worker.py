@@ -41,7 +41,7 @@ def perform(order: bytes, cores: int) -> Outcome:
         folder, error = Path(scratch), None
         try:
             # Each report would hold its own 5 MB of Plotly.
-            bare = RunFolder(folder, report=False, progress=False)
+            bare = RunFolder(folder, bare=True)
             result, error = attempt(pickle.loads(order), bare, Where(), None)
             # A run that stalls is a result. Leaving it out would flatter whatever made it stall.
             failure = result.summary["message"] if error else None

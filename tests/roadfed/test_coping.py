@@ -10,11 +10,11 @@ from learning.anatomy import weights_of
 from learning.packing import Packing
 from learning.task import Task
 from roadfed import FedAvg, InputError, Scenario, check, run
-from scenarios import snapshot
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from scenarios.scribe import Scribe
 from scenarios.virtual import Simulation
+from tests.scenarios.test_virtual import restored
 
 OUTAGES = {"outages__rsu_every": 40, "outages__backhaul_every": 40, "outages__length": 4}
 WAYS = {
@@ -94,7 +94,7 @@ def test_a_diverged_update_is_refused_though_it_is_compressed(toy):
 @pytest.mark.parametrize("more", [{}, OUTAGES, {"training__buffer": 3}])
 def test_an_asynchronous_model_is_fedbuff_of_the_accepted_updates(rough, more):
     trainer, journal, final = played(rough(**WAYS["async"] | more))
-    accepted = [seen for _, seen in journal.updates.values() if seen.fate == "accepted"]
+    accepted = [s for _, words in journal.updates.by_version() for _, s in words if s.fate == "accepted"]
     assert {seen.staleness for seen in accepted} == {0, 1, 2}
     models = [None, weights_of(trainer.model)]
     for version in range(1, journal.rounds[-1].version + 1):
@@ -204,7 +204,7 @@ def test_a_run_on_a_real_radio_with_outages_can_be_saved_at_any_moment(rough, wa
         if running.state.journal.ended:
             break
         if step % 997 == 0:
-            running = Simulation(cast, Scribe(Journal()), snapshot.restore(snapshot.save(running.state)))
+            running = Simulation(cast, Scribe(Journal()), restored(running.state, cast))
         running.clock.step()
     _, journal, _ = played(scenario)
     assert (running.state.journal.files, running.state.journal.seconds) == (journal.files, journal.seconds)

@@ -14,25 +14,20 @@ if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv.pop(1))])
 """
 WHOLE = "from roadfed.cli import main; main()"
-# The first process stops in mid-round, with transfers and untrained updates pending. The second goes on.
-FIRST_HALF = """
+# It dies in round 3, with transfers and untrained updates pending, and a half-written checkpoint.
+KILLED = """
 from pathlib import Path
-from scenarios import snapshot, virtual
+from scenarios import scribe
 
-def run(self):
-    while sum(key[0] == 3 for key in self.state.journal.updates) < 5:
-        self.clock.step()
-    Path("state").write_bytes(snapshot.save(self.state))
-    os._exit(0)
+record = scribe.Scribe.record
 
-virtual.Simulation.run = run
-"""
-SECOND_HALF = """
-from pathlib import Path
-from scenarios import snapshot, virtual
+def or_die(self, *entry):
+    record(self, *entry)
+    if len(self.journal.rounds) == 2 and self.journal.accepted:
+        Path(sys.argv[-1], ".checkpoint.msgpack.part").write_bytes(b"half")
+        os.kill(os.getpid(), 9)
 
-start = virtual.Simulation.__init__
-virtual.Simulation.__init__ = lambda *args: start(*args, snapshot.restore(Path("state").read_bytes()))
+scribe.Scribe.record = or_die
 """
 
 
@@ -55,10 +50,12 @@ def produce(tmp_path_factory):
             str(cores),
             "run",
             "city.toml",
+            "--resume",
             "--out",
             out,
         ]
-        subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONHASHSEED": str(hash_seed)}, check=True)
+        done = subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONHASHSEED": str(hash_seed)})
+        assert done.returncode == (-9 if preamble else 0)
         return folder / out
 
     return produce
@@ -66,7 +63,8 @@ def produce(tmp_path_factory):
 
 def without_wall_times(folder):
     files = {file.name: file.read_bytes() for file in folder.iterdir()}
-    files["summary.json"] = json.loads(files["summary.json"]) | {"wall_seconds": None}
+    files["summary.json"] = json.loads(files["summary.json"]) | {"wall_seconds": None, "resumed_after": None}
+    del files["checkpoint.msgpack"]
     files["rounds.csv"] = pd.read_csv(folder / "rounds.csv", dtype=str).drop(columns="wall_seconds").to_csv()
     return files
 
@@ -80,6 +78,8 @@ def test_another_hash_seed_on_one_core_gives_the_same_files(produce, reference):
     assert without_wall_times(produce("other", hash_seed=2, cores=1)) == reference
 
 
-def test_a_run_restored_halfway_in_another_process_gives_the_same_files(produce, reference):
-    produce("abandoned", hash_seed=3, cores=1, preamble=FIRST_HALF)
-    assert without_wall_times(produce("restored", hash_seed=4, cores=2, preamble=SECOND_HALF)) == reference
+def test_a_run_killed_halfway_and_resumed_in_another_process_gives_the_same_files(produce, reference):
+    produce("killed", hash_seed=3, cores=1, preamble=KILLED)
+    folder = produce("killed", hash_seed=4, cores=2)
+    assert json.loads((folder / "summary.json").read_text())["resumed_after"] in ([1], [2])
+    assert without_wall_times(folder) == reference

@@ -10,11 +10,11 @@ from torch import nn
 from learning.anatomy import weights_of
 from learning.task import Task
 from roadfed import InputError, LocalStep, Scenario, predict, run
-from scenarios import snapshot
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from scenarios.scribe import Scribe
 from scenarios.virtual import Simulation
+from tests.scenarios.test_virtual import restored
 
 
 class Net(nn.Sequential):
@@ -118,11 +118,9 @@ def test_a_selection_of_ones_own_decides_and_survives_a_snapshot(toy, tmp_path):
     )
     assert run(scenario).updates.vehicle.tolist() == [f"v{n}" for n in range(9)]
     cast = Cast(scenario)
-    restored = Simulation(
-        cast, Scribe(Journal()), snapshot.restore(snapshot.save(Simulation(cast, Scribe(Journal())).state))
-    )
-    restored.run()
-    assert restored.state.journal.fates()[-1].vehicle == "vehicle:v8"
+    second = Simulation(cast, Scribe(Journal()), restored(Simulation(cast, Scribe(Journal())).state, cast))
+    second.run()
+    assert list(second.state.journal.fates())[-1].vehicle == "vehicle:v8"
 
 
 def test_mobility_and_radio_as_functions_inside_a_running_event_loop(toy):

@@ -8,11 +8,11 @@ import pytest
 from broker.parcel import Parcel
 from learning.data import load_data
 from roadfed import InputError, Scenario, check, run
-from scenarios import snapshot
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from scenarios.scribe import Scribe
 from scenarios.virtual import Simulation
+from tests.scenarios.test_virtual import restored
 
 RANK = {"training__algorithm": "rank-vote"}
 
@@ -116,10 +116,10 @@ def test_trust_survives_saving_and_restoring_while_vehicles_move(rough):
     phase = None
     while not pieces.state.journal.ended:
         if phase != (phase := pieces.state.residents["cloud"].node.phase):
-            pieces = Simulation(cast, Scribe(Journal()), snapshot.restore(snapshot.save(pieces.state)))
+            pieces = Simulation(cast, Scribe(Journal()), restored(pieces.state, cast))
         pieces.clock.step()
     assert pieces.state.journal.files == whole.state.journal.files
-    assert pieces.state.journal.fates() == whole.state.journal.fates()
+    assert list(pieces.state.journal.fates()) == list(whole.state.journal.fates())
 
 
 def test_an_rsu_refuses_and_records_what_is_no_ranking(toy, monkeypatch):

@@ -14,11 +14,11 @@ from broker.messages import Chunk
 from learning.privacy.accounting import sigma_for
 from roadfed import InputError, Scenario, Task, check, run
 from roadfed.ledgers import LedgerFolder
-from scenarios import snapshot
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from scenarios.scribe import Scribe
 from scenarios.virtual import Simulation
+from tests.scenarios.test_virtual import restored
 
 EPSILONS = {"gaussian": 3, "laplace": 16, "lrp-laplace": 25, "input-laplace": 200}
 
@@ -108,10 +108,10 @@ def test_moving_vehicles_stay_within_their_budgets_and_a_restored_run_is_the_sam
     assert result.summary["updates_lost"] > 0
     assert result.summary["epsilon"] <= EPSILONS[mechanism]
 
-    first = Simulation(Cast(scenario), Scribe(Journal()))
-    while sum(key[0] == 3 for key in first.state.journal.updates) < 5:
+    first = Simulation(cast := Cast(scenario), Scribe(Journal()))
+    while len(first.state.journal.updates.loose.get(3, ())) < 5:
         first.clock.step()
-    second = Simulation(Cast(scenario), Scribe(Journal()), snapshot.restore(snapshot.save(first.state)))
+    second = Simulation(Cast(scenario), Scribe(Journal()), restored(first.state, cast))
     second.run()
     assert [done.loss for done in second.state.journal.rounds] == result.rounds["loss"].tolist()
 

@@ -233,7 +233,7 @@ def test_thousands_of_rounds_are_thinned_and_a_metric_is_plotted(rough, tmp_path
 
 
 def test_a_folder_can_go_without_its_report(toy, tmp_path):
-    attempt(toy(), RunFolder(tmp_path / "run", report=False), Where(), None)
+    attempt(toy(), RunFolder(tmp_path / "run", bare=True), Where(), None)
     assert not (tmp_path / "run/report.html").exists()
     assert "Finished 3 of 3 rounds" in report(tmp_path / "run", tmp_path / "run/report.html").read_text()
 

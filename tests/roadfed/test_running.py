@@ -11,6 +11,8 @@ from learning.data import load_data
 from roadfed import InputError, Scenario, build_model, check, run
 
 FILES = [
+    ".lock",
+    "checkpoint.msgpack",
     "classes.csv",
     "confusion.csv",
     "contacts.csv",

@@ -170,6 +170,10 @@ def test_virtual_byte_counts_are_those_of_the_real_encoding(toy, spy):
     assert summary["bytes_down"] == sum(len(encode(e.message)) for _, e, _ in log if isinstance(e, Received))
 
 
+def restored(state, cast):
+    return snapshot.restore(snapshot.save(state, cast.fixtures), cast.fixtures.get)
+
+
 def simulation(scenario):
     return Simulation(Cast(scenario), Scribe(Journal()))
 
@@ -262,7 +266,7 @@ def outcome(running):
     running.run()
     journal = running.state.journal
     rounds = [(done.round, done.simulated_seconds, done.accuracy, done.loss) for done in journal.rounds]
-    return rounds, journal.fates(), journal.transfers, journal.files, journal.bytes_up, journal.cohorts
+    return rounds, list(journal.fates()), journal.transfers, journal.files, journal.bytes_up, journal.cohorts
 
 
 def test_saving_and_restoring_at_any_moment_changes_nothing(rough):
@@ -274,14 +278,14 @@ def test_saving_and_restoring_at_any_moment_changes_nothing(rough):
         phase = running.state.residents["cloud"].node.phase
         if step % 211 == 0 or phase not in phases:
             phases.add(phase)
-            running = Simulation(cast, Scribe(Journal()), snapshot.restore(snapshot.save(running.state)))
+            running = Simulation(cast, Scribe(Journal()), restored(running.state, cast))
         running.clock.step()
     assert phases >= {"muster", "open", "manifests", "judging", "partials", "concluding"}
     assert outcome(running) == outcome(Simulation(cast, Scribe(Journal())))
 
 
 def test_state_that_is_not_plain_data_cannot_be_saved(toy):
-    state = simulation(toy()).state
+    state = Simulation(cast := Cast(toy()), Scribe(Journal())).state
     state.residents["cloud"].node.hidden = iter(())
     with pytest.raises(TypeError, match="not plain data"):
-        snapshot.save(state)
+        snapshot.save(state, cast.fixtures)

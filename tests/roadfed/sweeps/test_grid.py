@@ -126,7 +126,7 @@ def test_one_changed_record_or_line_of_a_plugin_makes_another_run(toy, tmp_path)
 def test_an_object_is_known_again_in_another_process_but_not_after_an_edit():
     script = """
 import abc, dataclasses, functools, torch, cloudpickle
-from roadfed.sweeps.fingerprint import Fingerprints
+from roadfed.fingerprint import Fingerprints
 @dataclasses.dataclass
 class Options(abc.ABC):
     width: int = 3

@@ -9,7 +9,7 @@ from typing import Any
 
 from learning.given import Given
 from learning.section import Section
-from roadfed.sweeps.fingerprint import Fingerprints, file_digest
+from roadfed.fingerprint import Fingerprints, file_digest
 from scenarios.schema import Scenario
 
 
@@ -56,6 +56,13 @@ def _paths(scenario: Scenario) -> Iterator[str]:
     """Validation has made every path absolute, also those that are a table's keys."""
     for value in settings_of(scenario).values():
         for text in value if isinstance(value, dict) else [value]:
-            if isinstance(text, str) and Path(text).is_absolute():
-                file = text.rpartition(":")[0]
-                yield file if file.endswith(".py") else text
+            if isinstance(text, str) and (file := file_of(text)):
+                yield file
+
+
+def file_of(text: str) -> str | None:
+    """The file or folder that a setting's value names, if it names one."""
+    if not Path(text).is_absolute():
+        return None
+    file = text.rpartition(":")[0]
+    return file if file.endswith(".py") else text

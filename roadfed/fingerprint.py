@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from roadfed.field.control import PACKAGES
+from scenarios import snapshot
 
+PACKAGES = (*snapshot.PACKAGES, "roadfed")
 # What Python notes in a class by itself, some of it only once the class has been used or pickled.
 BOOKKEEPING = {
     "__annotations__",
