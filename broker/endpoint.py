@@ -10,6 +10,9 @@ from broker.errors import BrokerError
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 VERSIONS = ("5", "3.1.1")
+MAX_PACKET_BYTES = 16 * 2**20
+MOST_IN_FLIGHT = 1000
+"""Messages that a broker may send to a client before any is acknowledged."""
 FORM = "Write mqtt://host:port or mqtts://user@host:port?ca=FILE. Percent-encode any / ? # in a password."
 
 

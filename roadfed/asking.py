@@ -6,12 +6,13 @@ import json
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 
 import aiomqtt
+import filelock
 import numpy as np
 
 from broker import codec, topics
@@ -25,6 +26,8 @@ from learning.errors import InputError, nearest
 from scenarios.cast import Cast
 
 LIVE_FILE = "live.json"
+LOCK_FILE = ".live.lock"
+"""Held while the run lasts. The system lets go of it however the run ends."""
 PATIENCE = 5.0
 MOST_A_REQUEST = 256
 
@@ -61,27 +64,47 @@ class Service:
 
     @contextmanager
     def announced(self) -> Iterator[None]:
-        paths = [Path(folder, LIVE_FILE) for folder in (self.folder, self.testbed) if folder]
-        for path in paths:
-            # Readable by its owner alone, because it holds the private broker's password.
-            with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".", delete=False) as draft:
-                json.dump(dataclasses.asdict(self), draft)
-            Path(draft.name).replace(path)
-        try:
-            yield
-        finally:
-            for path in paths:
-                path.unlink(missing_ok=True)
+        with filelock.FileLock(Path(self.folder, LOCK_FILE)):
+            try:
+                for path in self._files:
+                    # Readable by its owner alone, because it holds the private broker's password.
+                    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".", delete=False) as draft:
+                        json.dump(dataclasses.asdict(self), draft)
+                    Path(draft.name).replace(path)
+                yield
+            finally:
+                for path in self._files:
+                    path.unlink(missing_ok=True)
+        Path(self.folder, LOCK_FILE).unlink(missing_ok=True)
 
     @classmethod
     def of(cls, folder: Path) -> "Service":
         try:
-            return cls(**json.loads((folder / LIVE_FILE).read_bytes()))
+            service = cls(**json.loads((folder / LIVE_FILE).read_bytes()))
+            was_killed = service._was_killed()
         except (OSError, ValueError, TypeError) as error:
             raise InputError(
                 f'{folder} is not the folder of a live run with edge.mode = "train" that is still going. '
                 "Leave out --rsu to use its last model."
             ) from error
+        if was_killed:
+            with suppress(OSError):
+                (folder / LIVE_FILE).unlink()
+            raise InputError(f"The live run in {service.folder} was killed. Go on with it by --resume.")
+        return service
+
+    @property
+    def _files(self) -> list[Path]:
+        return [Path(folder, LIVE_FILE) for folder in (self.folder, self.testbed) if folder]
+
+    def _was_killed(self) -> bool:
+        if not (lock := Path(self.folder, LOCK_FILE)).exists():
+            return True
+        try:
+            with filelock.FileLock(lock, timeout=0):
+                return True
+        except filelock.Timeout:
+            return False
 
     async def ask(self, rsu: str, x: Array, broker: str | None) -> tuple[Array, list[float]]:
         """The model's outputs for `x`, and the seconds that each request took."""

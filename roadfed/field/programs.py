@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from broker.mosquitto import LOOPBACK
+from broker.mosquitto import LIMITS, LOOPBACK
 from roadfed.field.bundle import AUTHORITY, BROKER, Address
 from roadfed.field.machine import Machine, is_loopback
 
@@ -20,9 +20,7 @@ acl_file {BROKER_ACL}
 persistence false
 persistent_client_expiration 1d
 set_tcp_nodelay true
-max_inflight_messages 0
-max_queued_messages 10000
-max_packet_size {16 * 2**20}
+{LIMITS}\
 log_dest stderr
 log_type error
 """
