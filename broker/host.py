@@ -2,14 +2,15 @@
 
 import asyncio
 import hashlib
-import logging
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
 from broker import codec, topics
+from broker.bounds import MESSAGES_A_SECOND, Allowance, Backlog, Tally
 from broker.contract import (
     Action,
     CancelTimer,
@@ -32,13 +33,14 @@ from broker.contract import (
     Subscribe,
     TimerFired,
 )
+from broker.courier import WINDOW
 from broker.endpoint import Endpoint
 from broker.errors import ProtocolError
-from broker.messages import Beacon, Gone
+from broker.messages import Answer, Ask, Beacon, Chunk, Gone, Message, Want
 from broker.mqtt import Connection, Will
-from broker.records import Entry
+from broker.records import Entry, Refused
 
-log = logging.getLogger("roadfed.mqtt")
+SENDER = re.compile(f"{topics.CLOUD}|{topics.HOLDER_PATTERN}")
 
 
 class Shaper(Protocol):
@@ -100,6 +102,10 @@ class Host:
         self.hears: set[str] = set()
         """The links on which the tier above has a beacon."""
         self._stopped = False
+        self._allowance = Allowance(MESSAGES_A_SECOND * max(services.speed, 1))
+        self._backlogs: defaultdict[tuple[str, bool], Backlog] = defaultdict(Backlog)
+        """By link, and whether upward."""
+        self._refusals = Tally(self._record)
 
     @property
     def links(self) -> list[str]:
@@ -125,6 +131,7 @@ class Host:
     def stop(self) -> None:
         self.feed(Stopped())
         self._stopped = True
+        self._refusals.close()
         for timer in self._timers.values():
             timer.cancel()
         for link in self.links:
@@ -164,32 +171,43 @@ class Host:
                 self._links[link].subscribe(topics.topic(services.run, link, recipient, sender))
             case RunJob(job):
                 services.submit(self._address, job).add_done_callback(partial(self._job_done, job))
+            case Record(Refused() as refused):
+                self._refusals.add(refused)
             case Record(entry):
-                services.record(self._address, services.clock(), entry)
+                self._record(entry)
             case Persist(name, data):
                 services.persist(name, data)
+
+    def _record(self, entry: Entry) -> None:
+        self._services.record(self._address, self._services.clock(), entry)
 
     def _send(self, send: Send) -> None:
         services, link, connection = self._services, send.link, self._links[send.link]
         topic, payload = self._topic(link, send.to), codec.encode(send.message)
+        sent = partial(self._if_current, link, connection, partial(self.feed, Sent(send)))
+        if not (release := self._backlogs[link, True].add(send.to, len(topic) + len(payload))):
+            self._refusals.add(Refused("flood", send.to, "too much already waits to go to it"))
+            if send.paced:
+                services.later(0, sent)  # As if it were lost on the way, which the courier mends.
+            return
+        self._allowance.expect(send.to, _invited_by(send.message))
 
         def publish() -> None:
             services.bytes_sent[topics.role_of(self._address)] += len(payload)
-            connection.publish(
-                topic, payload, send.to == topics.EVERYONE, acknowledged if send.paced else None
-            )
+            connection.publish(topic, payload, send.to == topics.EVERYONE, acknowledged)
 
         def acknowledged() -> None:
-            sent = partial(self._if_current, link, connection, partial(self.feed, Sent(send)))
-            latency = services.shaper.latency(self._address, link) if services.shaper else 0
-            services.later(latency, sent) if latency else sent()
+            release()
+            if send.paced:
+                latency = services.shaper.latency(self._address, link) if services.shaper else 0
+                services.later(latency, sent) if latency else sent()
 
-        self._carry(link, True, topic, payload, publish)
+        self._carry(link, True, topic, len(payload), publish)
 
-    def _carry(self, link: str, upward: bool, topic: str, payload: bytes, then: Callable[[], None]) -> None:
+    def _carry(self, link: str, upward: bool, topic: str, size: int, then: Callable[[], None]) -> None:
         if shaper := self._services.shaper:
             arrive = partial(self._if_current, link, self._links[link], then)
-            shaper.carry(self._address, link, upward, topic, len(payload), arrive)
+            shaper.carry(self._address, link, upward, topic, size, arrive)
         else:
             then()
 
@@ -204,6 +222,8 @@ class Host:
     def _forget(self, link: str) -> None:
         self._up.discard(link)
         self.hears.discard(link)
+        for upward in (True, False):
+            self._backlogs.pop((link, upward), None)
         if shaper := self._services.shaper:
             shaper.drop(self._address, link)
 
@@ -256,18 +276,27 @@ class Host:
         self.feed(LinkDown(link))
 
     def _receive(self, link: str, topic: str, payload: bytes) -> None:
-        self._carry(link, False, topic, payload, partial(self._deliver, link, topic, payload))
-
-    def _deliver(self, link: str, topic: str, payload: bytes) -> None:
-        self._services.bytes_received[topics.role_of(self._address)] += len(payload)
+        """What is refused takes no airtime, and is never held."""
+        sender, size = topics.sender_of(topic), len(payload)
         try:
-            message = codec.decode(payload)
+            message = self._allowance.read(sender, payload, codec.decode)
+            # An answer to "all" would be retained in place of a beacon.
+            if not SENDER.fullmatch(sender):
+                raise ProtocolError("no node has such an address", "stranger")
+            if not (release := self._backlogs[link, False].add(sender, len(topic) + size)):
+                raise ProtocolError("more than its link can carry", "flood")
         except ProtocolError as error:
-            log.warning("%s refused a message on %r: %s", self._address, topic, error)
+            self._refusals.add(Refused(error.reason, sender, str(error)))
             return
-        if isinstance(message, Beacon | Gone):
-            (self.hears.add if isinstance(message, Beacon) else self.hears.discard)(link)
-        self.feed(Received(link, topics.sender_of(topic), message))
+
+        def deliver() -> None:
+            release()
+            self._services.bytes_received[topics.role_of(self._address)] += size
+            if isinstance(message, Beacon | Gone):
+                (self.hears.add if isinstance(message, Beacon) else self.hears.discard)(link)
+            self.feed(Received(link, sender, message))
+
+        self._carry(link, False, topic, size, deliver)
 
     def _fire(self, name: str) -> None:
         del self._timers[name]
@@ -280,3 +309,13 @@ class Host:
             self._services.fail(error)
         else:
             self.feed(JobDone(job, future.result()))
+
+
+def _invited_by(message: Message) -> int:
+    """How many messages an honest peer may send because of this one, however fast the two are."""
+    match message:
+        case Want():
+            return WINDOW + 1
+        case Chunk() | Ask() | Answer(refusal=""):
+            return 1
+    return 0

@@ -16,8 +16,9 @@ import aiomqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
+from broker.bounds import Backlog
 from broker.diagnosis import HUNG_UP, diagnose
-from broker.endpoint import Endpoint
+from broker.endpoint import MAX_PACKET_BYTES, MOST_IN_FLIGHT, Endpoint
 from broker.errors import BrokerError
 
 SESSION_EXPIRY = 300
@@ -112,6 +113,9 @@ def client_for(
     if endpoint.versions[0] == "5":
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
         properties.SessionExpiryInterval = SESSION_EXPIRY if keep_session else 0
+        properties.MaximumPacketSize = MAX_PACKET_BYTES
+        # Mosquitto 2.0 loses a place for each packet that it discards as too large, and has 20 by default.
+        properties.ReceiveMaximum = MOST_IN_FLIGHT
         session = {
             "protocol": aiomqtt.ProtocolVersion.V5,
             "clean_start": not keep_session,
@@ -182,7 +186,7 @@ class Connection:
         self._keep_session, self._on_trouble = keep_session, on_trouble
         self._on_up, self._on_down, self._on_message = on_up, on_down, on_message
         self._client: Client | None = None
-        self._closing = asyncio.Event()
+        self._closing, self._backlog = asyncio.Event(), Backlog()
 
     async def run(self) -> None:
         """Returns after `close`. It is never cancelled: aiomqtt leaks the socket of a cancelled connect."""
@@ -230,6 +234,11 @@ class Connection:
             then = on_sent and functools.partial(self._while_up, self._client, on_sent)
             self._client.send(topic, payload, retain, then)
 
+    def publish_if_room(self, topic: str, payload: bytes) -> None:
+        """For what will be said again anyway, and so must not pile up before a slow broker."""
+        if self._client and (release := self._backlog.add(topic, len(payload))):
+            self.publish(topic, payload, False, release)
+
     def _while_up(self, client: Client, call: Callable[..., None], *arguments: Any) -> None:
         if self._client is client:
             call(*arguments)
@@ -241,7 +250,7 @@ class Connection:
         )
         try:
             if not self._closing.is_set():
-                self._client = client
+                self._client, self._backlog = client, Backlog()
                 self._on_up()
                 client.deliver_to(functools.partial(self._while_up, client, self._on_message))
             await asyncio.wait((listening, closing), return_when=asyncio.FIRST_COMPLETED)

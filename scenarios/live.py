@@ -69,6 +69,10 @@ class Crew:
 
     def start(self, clock: RunClock) -> None: ...
 
+    @property
+    def vehicles_seen(self) -> int:
+        return 0
+
     def failure(self) -> str | None:
         """Why the run cannot go on, if that is so."""
         return None
@@ -110,6 +114,7 @@ class LiveRun:
         finally:
             assembling.cancel()
             await self.crew.dismiss()
+            self._scribe.journal.vehicles_seen += self.crew.vehicles_seen
 
     async def _perform(self) -> None:
         cast, crew, scribe, clock = self._cast, self.crew, self._scribe, RunClock(self._speed)

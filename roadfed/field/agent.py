@@ -14,15 +14,17 @@ from pathlib import Path
 import torch
 
 from broker import topics
+from broker.bounds import Allowance
 from broker.contract import Seconds
 from broker.errors import BrokerError, ProtocolError
 from broker.mosquitto import mosquitto
 from broker.mqtt import Connection, quietly
+from broker.records import Refused
 from learning.cores import single_threaded_torch
 from learning.errors import InputError
 from roadfed.field import control
 from roadfed.field.bundle import BROKER, KEYS, MANIFEST, STATE, Bundle
-from roadfed.field.control import Order, Pulse, Report, State
+from roadfed.field.control import Pulse, Report, State
 from roadfed.field.part import Part
 from roadfed.locks import held
 from scenarios.stage import allow_many_sockets
@@ -110,6 +112,7 @@ class Agent:
         self._pulse: Pulse | None = None
         """The last of the run that it has a part in."""
         self._changed, self._said = asyncio.Event(), set[str]()
+        self._allowance = Allowance()
         self._connected = math.inf
         """Since when."""
         self._device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
@@ -160,15 +163,17 @@ class Agent:
             self._link.subscribe(control.topic(recipient, topics.CLOUD))
 
     def _warn(self, trouble: str) -> None:
-        if trouble not in self._said:
+        if trouble not in self._said and len(self._said) < control.MOST_TROUBLES:
             self._said.add(trouble)
             log.warning(trouble)
 
     def _hear(self, _: str, payload: bytes) -> None:
         try:
-            message = control.decode(payload)
+            message = self._allowance.read(topics.CLOUD, payload, control.decode_from_operator)
         except ProtocolError as error:
-            self._warn(f"Refused what the operator sent: {error}. Deploy again.")
+            self._warn(f"Refused what the operator sent ({error}). If it has another version, deploy again.")
+            if self._part:
+                self._part.refusals.add(Refused(error.reason, topics.CLOUD, str(error)))
             return
         part = self._part
         if isinstance(message, Pulse):
@@ -176,7 +181,7 @@ class Agent:
                 self._pulse = message
                 part.hear(message)
             self._report(message)
-        elif isinstance(message, Order) and not (part and (part.run == message.run or self._is_taken)):
+        elif not (part and (part.run == message.run or self._is_taken)):
             if not self.bundle.manifest.nodes.issuperset(message.nodes):
                 return  # The bundle that has them may be on its way. The operator asks again.
             if part:
@@ -206,7 +211,7 @@ class Agent:
             pulse.sent,
             part.life if part else "",
             state,
-            part.detail[:2000] if part else "",
+            part.detail[: control.LONGEST_TEXT] if part else "",
             control.build(),
             time.time(),
             self._device,
@@ -216,4 +221,4 @@ class Agent:
             part.first if part else 0,
             tuple(part.entries[:MOST_ENTRIES]) if part else (),
         )
-        self._link.publish(control.topic(topics.CLOUD, self._me), control.encode(report), False)
+        self._link.publish_if_room(control.topic(topics.CLOUD, self._me), control.encode_report(report))

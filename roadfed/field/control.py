@@ -7,19 +7,19 @@ whole state, so a lost one costs nothing, and either side may start first or sta
 import functools
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 import msgpack
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field
 
 from broker import topics
-from broker.chunks import Chunks
+from broker.chunks import LARGEST, Chunks
 from broker.contract import Seconds
-from broker.errors import ProtocolError
 from broker.messages import Amount, Count, tagged
+from broker.reading import Validator, unpack
 from broker.records import Witnessed
 from scenarios.changes import Move, Switch
 from scenarios.troupe import Questions
@@ -28,10 +28,17 @@ PULSE: Seconds = 0.5
 STOPPED = "it was stopped"
 """Of a machine that may well be started again."""
 MAX_ORDER_BYTES = 15_000_000
+MAX_ORDER_VALUES = 3_000_000
+MAX_REPORT_BYTES = 2_000_000
+MAX_REPORT_VALUES = 400_000
+MOST_TROUBLES = 20
+LONGEST_TEXT = 2000
 PACKAGES = ("broker", "cloud", "learning", "roadfed", "rsu_edge", "scenarios", "vehicle_obu")
 
 State = Literal["idle", "busy", "preparing", "refused", "ready", "running", "failed", "done"]
-Text = Annotated[str, Field(max_length=2000)]
+Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
+Name = Annotated[str, Field(pattern="^([0-9a-f]{12})?$")]
+"""Of a run or a life, or empty."""
 if TYPE_CHECKING:
     Change: TypeAlias = Move | Switch
     Told: TypeAlias = Witnessed
@@ -41,16 +48,16 @@ else:
 
 @dataclass(frozen=True)
 class Pulse:
-    run: str
+    run: Name
     """Empty for a roll call."""
-    sent: float
+    sent: Amount
     """By the operator's clock. It comes back in the report, which gives the round trip."""
-    elapsed: Seconds | None
+    elapsed: Amount | None
     """Of the run, once it has started."""
     is_over: bool
-    heard: dict[str, int]
-    """By a machine's `life`, how many of its entries have arrived."""
-    most_samples: int = 1
+    heard: dict[str, tuple[Name, Count]]
+    """By machine, its latest `life` and how many entries of that have arrived."""
+    most_samples: Count = 1
     """The largest record count that is believed."""
 
 
@@ -68,6 +75,12 @@ class Records:
     """Packed arrays, `x` and `y`: the public records, where they guide the noise."""
 
 
+def _can_be_sent(chunks: Chunks) -> Chunks:
+    if not all(0 < size <= LARGEST for size in (chunks.road, chunks.backhaul)):
+        raise ValueError(f"a chunk has from 1 to {LARGEST} bytes")
+    return chunks
+
+
 @dataclass(frozen=True)
 class Order:
     run: Annotated[str, Field(pattern="^[0-9a-f]{12}$")]
@@ -81,22 +94,22 @@ class Order:
     relays: tuple[str, ...]
     nodes: tuple[str, ...]
     """Those of the machine's that take part."""
-    changes: tuple[tuple[Seconds, Change], ...]
+    changes: tuple[tuple[Amount, Change], ...]
     questions: dict[str, Questions]
-    chunks: Chunks
+    chunks: Annotated[Chunks, AfterValidator(_can_be_sent)]
     in_tranches: bool
     own_data: bool
     """Whether holders that have data of their own are to learn from it."""
-    speed: Annotated[float, Field(gt=0)]
-    reach: float
-    nearer: float
+    speed: Annotated[Amount, Field(gt=0)]
+    reach: Annotated[float, Field(gt=0)]
+    nearer: Amount
 
 
 @dataclass(frozen=True)
 class Report:
-    run: Text
-    echo: float
-    life: Text
+    run: Name
+    echo: Amount
+    life: Name
     """New whenever the machine starts a run, or starts it again."""
     state: State
     detail: Text
@@ -106,7 +119,7 @@ class Report:
     device: Text
     samples: dict[str, Count]
     """Of its holders that learn from their own data."""
-    troubles: tuple[Text, ...]
+    troubles: Annotated[tuple[Text, ...], Field(max_length=MOST_TROUBLES)]
     counts: tuple[Count, Count, Count]
     """The vehicles seen, and their bytes up and down."""
     first: Count
@@ -115,7 +128,7 @@ class Report:
 
 
 Control: TypeAlias = Pulse | Order | Report
-_CONTROL: TypeAdapter[Control] = TypeAdapter(tagged(Control))
+_from_operator, _from_machine = Validator(tagged(Pulse | Order)), Validator(Report)
 
 
 def encode(message: Control) -> bytes:
@@ -125,11 +138,21 @@ def encode(message: Control) -> bytes:
     return packed
 
 
-def decode(payload: bytes) -> Control:
-    try:
-        return _CONTROL.validate_python(msgpack.unpackb(payload))
-    except (ValidationError, ValueError, TypeError) as error:
-        raise ProtocolError(f"not a message of this version of roadfed ({error!r:.100})") from error
+def encode_report(report: Report) -> bytes:
+    """With as many of its entries as the operator will take at once. The rest follow in later ones."""
+    while len(payload := encode(report)) > MAX_REPORT_BYTES // 2 and len(report.entries) > 1:
+        report = replace(report, entries=report.entries[: len(report.entries) // 2])
+    return payload
+
+
+def decode_from_operator(payload: bytes) -> Pulse | Order:
+    message: Pulse | Order = _from_operator(unpack(payload, MAX_ORDER_BYTES, MAX_ORDER_VALUES))
+    return message
+
+
+def decode_report(payload: bytes) -> Report:
+    report: Report = _from_machine(unpack(payload, MAX_REPORT_BYTES, MAX_REPORT_VALUES))
+    return report
 
 
 def topic(recipient: str, sender: str) -> str:

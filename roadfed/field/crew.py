@@ -5,19 +5,21 @@ import contextlib
 import logging
 import statistics
 import time
-from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from broker import topics
+from broker.bounds import Tally
 from broker.contract import Seconds
 from broker.endpoint import Endpoint
-from broker.records import UpdateSeen
+from broker.records import Refused
 from broker.topics import address
 from learning.errors import InputError
 from roadfed.field import control
 from roadfed.field.control import Pulse, Report
 from roadfed.field.orders import orders
 from roadfed.field.testbed import Heard, Line, Testbed
+from roadfed.field.witness import LARGEST_NUMBER, Witness
 from scenarios.cast import Cast
 from scenarios.casting import Casting
 from scenarios.live import LONGEST_OUTAGE, Crew
@@ -27,6 +29,10 @@ from scenarios.stage import RunClock
 ORDER_AGAIN: Seconds = 3.0
 LAST_WORDS: Seconds = 5.0
 OUT_OF_REACH: Seconds = 600.0
+DRIFT: Seconds = 60.0
+"""How far a machine's clock may have run ahead."""
+LIVES_KEPT, MOST_WARNINGS = 8, 100
+"""For each machine."""
 LARGEST_CLAIM = 4
 """Holders with their own data are believed up to so many times the median of their counts."""
 WHY = {
@@ -38,6 +44,16 @@ WHY = {
 }
 
 log = logging.getLogger("roadfed")
+
+
+@dataclass
+class Life:
+    """What has arrived from a machine since it took the order."""
+
+    entries: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    has_run: bool = False
 
 
 class TestbedCrew(Crew):
@@ -79,10 +95,12 @@ class TestbedCrew(Crew):
             lack = "RSUs" if self.casting.vehicles else "vehicles"
             raise InputError(f"{testbed.path} has no {lack}. Add some, or have them emulated with --live.")
         self._heard: dict[str, Heard] = {}
-        self._entries: dict[str, int] = {}
-        self._counts: dict[tuple[str, str], tuple[int, int, int]] = {}
+        self._lives: dict[str, dict[str, Life]] = {machine: {} for machine in self._parts}
+        """By machine and name, the latest last. A report of an earlier one may still be on its way."""
+        self._seen: dict[str, int] = {}
+        self._refusals = Tally(self._refuse)
         self._ordered: dict[str, float] = {}
-        self._said: set[str] = set()
+        self._said: dict[str, set[str]] = {}
         self._clock: RunClock | None = None
         self._is_over, self._news, self._stack = False, asyncio.Event(), contextlib.AsyncExitStack()
         self._run, self._orders = "", dict[str, bytes]()
@@ -91,14 +109,14 @@ class TestbedCrew(Crew):
         if cast.scenario.privacy.ledger:
             raise InputError("On a testbed each machine keeps its own ledgers. Unset privacy.ledger.")
         self._cast, self._scribe, self._speed = cast, scribe, speed
-        self._largest_shard = cast.learner.most_samples
+        self._largest_shard, self._witness = cast.learner.most_samples, Witness(cast)
 
     def endpoint(self, node: str, link: str) -> Endpoint:
         return self._testbed.endpoint(node, link)
 
     async def assemble(self, run: str) -> None:
         self._run, self._orders = run, orders(self._cast, run, self._parts, self._speed, self._own_data)
-        self._line = Line(self._testbed, self._hear, self._pulse)
+        self._line = Line(self._testbed, self._hear, self._pulse, self._refusals.add)
         await self._stack.enter_async_context(self._line.open())
         self._stack.callback(asyncio.ensure_future(self._beat()).cancel)
         began = self._began = time.monotonic()
@@ -142,17 +160,9 @@ class TestbedCrew(Crew):
             await self._until_news()
         journal = self._scribe.journal
         if journal.machines is not None:
-            journal.machines = {name: self._why(name) for name in self._parts if self._state(name) != "done"}
-            lives = Counter(machine for machine, _ in self._counts)
-            journal.machines |= {
-                name: WHY["again"] for name in lives.keys() - journal.machines.keys() if lives[name] > 1
-            }
-            journal.vehicles_seen += sum(
-                {machine: own[0] for (machine, _), own in self._counts.items()}.values()
-            )
-            journal.bytes_up += sum(own[1] for own in self._counts.values())
-            journal.bytes_down += sum(own[2] for own in self._counts.values())
+            journal.machines |= {name: self._why(name) for name in self._parts if self._state(name) != "done"}
         await self._stack.aclose()
+        self._refusals.close()
 
     def _go_without(self, missing: list[str]) -> None:
         present = {
@@ -188,21 +198,43 @@ class TestbedCrew(Crew):
                 self._line.send(machine, self._orders[machine])
             return
         for trouble in report.troubles:
-            self._say(f"{machine}, {trouble}")
+            self._say(f"{machine}, {trouble}", machine)
         if self._clock and report.state in ("failed", "refused"):
-            self._say(f"{machine} has left the run: {report.detail}")
-        if report.state in ("running", "done", "failed"):
-            self._counts[machine, report.life] = report.counts
-        known = self._entries.get(report.life, 0)
-        for node, time_there, entry in report.entries[max(known - report.first, 0) :]:
-            # Only the cloud accepts an update, and a machine speaks for its own nodes alone.
-            if node in self._parts[machine] and not (
-                isinstance(entry, UpdateSeen) and entry.fate == "accepted"
-            ):
-                self._scribe.record(node, time_there, entry)
-        self._entries[report.life] = max(known, report.first + len(report.entries))
-        if self._is_over and self._entries[report.life] > known:
+            self._say(f"{machine} has left the run: {report.detail}", machine)
+        if self._clock and report.life:
+            self._gather(machine, report, self._clock())
+
+    def _gather(self, machine: str, report: Report, now: Seconds) -> None:
+        journal, lives = self._scribe.journal, self._lives[machine]
+        life = lives[report.life] = lives.pop(report.life, Life())
+        if len(lives) > LIVES_KEPT:
+            del lives[next(iter(lives))]
+        life.has_run |= report.state in ("running", "done", "failed")
+        if journal.machines is not None and sum(own.has_run for own in lives.values()) > 1:
+            journal.machines[machine] = WHY["again"]
+        seen, up, down = report.counts
+        self._seen[machine] = max(self._seen.get(machine, 0), min(seen, len(self._parts[machine])))
+        journal.bytes_up += max(up - life.bytes_up, 0)
+        journal.bytes_down += max(down - life.bytes_down, 0)
+        life.bytes_up, life.bytes_down = max(up, life.bytes_up), max(down, life.bytes_down)
+        news, me = report.entries[max(life.entries - report.first, 0) :], address("machine", machine)
+        life.entries = max(life.entries, min(report.first + len(report.entries), LARGEST_NUMBER))
+        for node, time_there, entry in news:
+            # A machine speaks for itself and its own nodes alone.
+            is_own = node in self._parts[machine] or (node == me and isinstance(entry, Refused))
+            if is_own and self._witness.believes(node, entry):
+                self._scribe.record(node, min(time_there, now + DRIFT), entry)
+            else:
+                self._refusals.add(Refused("invalid", me, f"a {type(entry).__name__} that cannot be true"))
+        if self._is_over and news:
             self._pulse()
+
+    def _refuse(self, refused: Refused) -> None:
+        self._scribe.record(topics.CLOUD, self._clock() if self._clock else 0.0, refused)
+
+    @property
+    def vehicles_seen(self) -> int:
+        return sum(self._seen.values())
 
     def _state(self, machine: str) -> str:
         if machine in self._line.unreadable:
@@ -228,14 +260,20 @@ class TestbedCrew(Crew):
         state = self._state(machine)
         return detail or WHY.get(state, f"it was {state}")
 
-    def _say(self, warning: str) -> None:
-        if warning not in self._said:
-            self._said.add(warning)
-            log.warning(warning)
+    def _say(self, warning: str, machine: str = "") -> None:
+        said = self._said.setdefault(machine, set())
+        if warning not in said and len(said) < MOST_WARNINGS:
+            said.add(warning)
+            log.warning("".join(letter if letter.isprintable() else " " for letter in warning))
 
     def _pulse(self) -> None:
         elapsed, most = self._clock() if self._clock else None, self._cast.learner.most_samples
-        self._line.pulse(Pulse(self._run, time.monotonic(), elapsed, self._is_over, self._entries, most))
+        heard = {
+            machine: (name, life.entries)
+            for machine, own in self._lives.items()
+            for name, life in own.items()
+        }
+        self._line.pulse(Pulse(self._run, time.monotonic(), elapsed, self._is_over, heard, most))
 
     async def _beat(self) -> None:
         while True:

@@ -9,20 +9,23 @@ from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
+from broker.bounds import Tally
 from broker.contract import Seconds
 from broker.host import Services
-from broker.records import Entry, Witnessed
-from broker.topics import is_vehicle, name_of
+from broker.records import Charged, Entry, Refused, Witnessed
+from broker.topics import address, is_vehicle, name_of
 from learning.cores import workers
 from learning.errors import InputError
 from roadfed.field.account import Account
 from roadfed.field.bundle import Bundle
-from roadfed.field.control import Order, Pulse, State
+from roadfed.field.control import LONGEST_TEXT, MOST_TROUBLES, Order, Pulse, State
 from roadfed.field.locating import Gpsd, locate
 from roadfed.field.preparing import own_holders, prepare
 from scenarios.changes import Move, Switch, whose
 from scenarios.stage import RunClock, Stage
 from scenarios.troupe import Troupe
+
+MOST_UNREPORTED = 100_000
 
 log = logging.getLogger("roadfed.node")
 
@@ -42,6 +45,8 @@ class Part:
             on_change,
             Account(bundle, order),
         )
+        self.refusals = Tally(self._refuse)
+        """Of messages to the machine itself."""
         self._stage: Stage | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._closing: asyncio.Task[None] | None = None
@@ -62,8 +67,12 @@ class Part:
         )
 
     def hear(self, pulse: Pulse) -> None:
-        self.last_pulse, heard = time.monotonic(), max(pulse.heard.get(self.life, 0), self.first)
-        self.entries, self.first = self.entries[heard - self.first :], heard
+        self.last_pulse, (life, heard) = (
+            time.monotonic(),
+            pulse.heard.get(self._bundle.manifest.machine, ("", 0)),
+        )
+        if life == self.life and self.first < heard <= self.first + len(self.entries):
+            self.entries, self.first = self.entries[heard - self.first :], heard
         if self.troupe:
             self.troupe.learner.most_samples = pulse.most_samples
         if pulse.is_over:
@@ -76,6 +85,7 @@ class Part:
         if self.is_active:
             for task in self._tasks:
                 task.cancel()
+            self.refusals.close()
             if self._stage:
                 self._stage.stop()
                 self._closing = asyncio.ensure_future(self._stage.close())
@@ -134,16 +144,25 @@ class Part:
         self._tasks[-1].add_done_callback(check)
 
     def _record(self, node: str, now: Seconds, entry: Entry) -> None:
-        if isinstance(entry, Witnessed) and self.is_active:
+        if not (isinstance(entry, Witnessed) and self.is_active):
+            return
+        # What a holder has spent is never left out, and its ledger bounds how often it is told.
+        if len(self.entries) < MOST_UNREPORTED or isinstance(entry, Charged):
             self.entries.append((node, now, entry))
+        else:
+            self._warn(node, f"{MOST_UNREPORTED} records wait for the operator, so later ones are dropped.")
+
+    def _refuse(self, refused: Refused) -> None:
+        now = self._stage.services.clock() if self._stage else 0.0
+        self._record(address("machine", self._bundle.manifest.machine), now, refused)
 
     def _warn(self, node: str, trouble: str) -> None:
         if (
             self.is_active
-            and len(self.troubles) < 20
+            and len(self.troubles) < MOST_TROUBLES
             and not any(trouble in known for known in self.troubles)
         ):
-            self.troubles.append(f"{name_of(node)}: {trouble}")
+            self.troubles.append(f"{name_of(node)}: {trouble}"[:LONGEST_TEXT])
             log.warning(self.troubles[-1])
 
     def _fail(self, error: BaseException) -> None:

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from broker import topics
+from broker.bounds import Allowance
 from broker.endpoint import Endpoint
 from broker.errors import ProtocolError
 from broker.mqtt import Connection
+from broker.records import Refused
 from learning.errors import InputError
 from roadfed.field import control
 from roadfed.field.authority import Authority
@@ -52,12 +54,18 @@ class Line:
     """Through every broker at once, because a machine may be in reach of only one."""
 
     def __init__(
-        self, testbed: Testbed, on_report: Callable[[str, Report], None], on_up: Callable[[], None]
+        self,
+        testbed: Testbed,
+        on_report: Callable[[str, Report], None],
+        on_up: Callable[[], None],
+        on_refused: Callable[[Refused], None] = lambda _: None,
     ) -> None:
+        self._on_refused, self._allowance = on_refused, Allowance()
         self._testbed, self._on_report, self._on_up = testbed, on_report, on_up
         self.troubles: dict[Address, str] = {}
         """For each broker that cannot be used, why."""
         self.unreadable: set[str] = set()
+        """The machines whose last message was no report of this version."""
         self._routes: dict[str, Connection] = {}
         self._links = [self._link(broker) for broker in testbed.operator.brokers()]
 
@@ -74,11 +82,11 @@ class Line:
     def pulse(self, pulse: control.Pulse) -> None:
         payload = control.encode(pulse)
         for link in self._links:
-            link.publish(control.topic(topics.EVERYONE, topics.CLOUD), payload, False)
+            link.publish_if_room(control.topic(topics.EVERYONE, topics.CLOUD), payload)
 
     def send(self, machine: str, payload: bytes) -> None:
-        self._routes[machine].publish(
-            control.topic(topics.address("machine", machine), topics.CLOUD), payload, False
+        self._routes[machine].publish_if_room(
+            control.topic(topics.address("machine", machine), topics.CLOUD), payload
         )
 
     def _link(self, broker: Address) -> Connection:
@@ -90,15 +98,18 @@ class Line:
         def hear(topic: str, payload: bytes) -> None:
             machine = topics.name_of(sender := topics.sender_of(topic))
             if topics.role_of(sender) != "machine" or machine not in self._testbed.machines:
+                self._on_refused(Refused("stranger", sender, "no machine of the testbed"))
                 return
             try:
-                report = control.decode(payload)
-            except ProtocolError:
-                self.unreadable.add(machine)
+                report = self._allowance.read(sender, payload, control.decode_report)
+            except ProtocolError as error:
+                if error.reason == "malformed":
+                    self.unreadable.add(machine)
+                self._on_refused(Refused(error.reason, sender, str(error)))
                 return
-            if isinstance(report, Report):
-                self._routes[machine] = link
-                self._on_report(machine, report)
+            self.unreadable.discard(machine)
+            self._routes[machine] = link
+            self._on_report(machine, report)
 
         endpoints = [self._testbed.operator.login(topics.CLOUD, broker)]
         link = Connection(

@@ -1,4 +1,6 @@
 import contextlib
+import time
+import tracemalloc
 
 import msgpack
 import numpy as np
@@ -83,6 +85,102 @@ def test_a_corrupt_chunk_is_refused():
     payload[-1] ^= 1
     with pytest.raises(ProtocolError, match="checksum"):
         decode(bytes(payload))
+
+
+@given(st.integers(0, 2**53 - 1), st.integers(0, 2**31 - 1), st.binary(min_size=1), st.integers(0, 7))
+def test_no_flipped_bit_makes_a_chunk_into_another(serial, offset, data, bit):
+    payload = bytearray(encode(m.Chunk(serial, offset, Piece.of(data))))
+    chunk = decode(bytes(payload))
+    assert (chunk.serial, chunk.offset, bytes(chunk.piece.data())) == (serial, offset, data)
+    for at in range(len(payload)):
+        damaged = payload.copy()
+        damaged[at] ^= 1 << bit
+        # A flip may also spell the same number in another way.
+        with contextlib.suppress(ProtocolError):
+            chunk = decode(bytes(damaged))
+            assert (chunk.serial, chunk.offset, bytes(chunk.piece.data())) == (serial, offset, data)
+
+
+@pytest.mark.parametrize("key", ["serial", "offset"])
+def test_sound_data_in_another_place_is_a_corrupt_chunk(key):
+    version, fields = msgpack.unpackb(encode(m.Chunk(1, 1, Piece.of(b"weights"))))
+    with pytest.raises(ProtocolError) as raised:
+        decode(msgpack.packb([version, fields | {key: 2}]))
+    assert raised.value.reason == "corrupt"
+
+
+def offer(**note):
+    return msgpack.packb([1, {"kind": "Offer", "serial": 1, "attempt": 0, "size": 0, "note": note}])
+
+
+COSTLY = {
+    "too long": (lambda: bytes(2_000_001), "too-large"),
+    "deep version": (lambda: b"\x92" + b"\x91" * 1000 + b"\x01\x01", "too-large"),
+    "deep kind": (lambda: b"\x92\x01\x81\xa4kind" + b"\x91" * 15 + b"\x01", "too-large"),
+    "deeper than msgpack goes": (lambda: b"\x91" * 1_999_999 + b"\x01", "too-large"),
+    "empty maps": (lambda: msgpack.packb([1, [{}] * 1_999_000]), "too-large"),
+    "empty maps in parts": (lambda: msgpack.packb([1, [[{}] * 1000] * 1990]), "too-large"),
+    "arrays that promise much": (lambda: b"\xdd\x00\x03\x00\x00" * 1000 + bytes(1_900_000), "malformed"),
+    "extensions": (lambda: msgpack.packb([1, [msgpack.ExtType(1, b"")] * 190_000]), "malformed"),
+    "a million errors": (lambda: offer(kind="Spent", holders=[1] * 10**6), "too-large"),
+    "errors in a list": (lambda: offer(kind="Spent", holders=[1] * 199_000), "malformed"),
+    "errors in a map": (
+        lambda: offer(kind="Weights", round=1, weights=dict.fromkeys(map(str, range(100_000)))),
+        "malformed",
+    ),
+    "a long kind": (lambda: msgpack.packb([1, {"kind": "x" * 1_900_000}]), "malformed"),
+}
+
+
+@pytest.mark.parametrize("name", COSTLY)
+def test_a_costly_payload_is_refused_quickly_in_little_memory_and_few_words(name):
+    payload, reason = COSTLY[name][0](), COSTLY[name][1]
+    began = time.thread_time()
+    with pytest.raises(ProtocolError) as raised:
+        decode(payload)
+    assert time.thread_time() - began < 1
+    assert (raised.value.reason, len(str(raised.value)) < 300) == (reason, True)
+    tracemalloc.start()
+    with contextlib.suppress(ProtocolError):
+        decode(payload)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 32e6
+
+
+def test_a_note_about_fifty_thousand_vehicles_is_within_the_limits():
+    vehicles = [f"vehicle:v{number}" for number in range(50_000)]
+    message = m.Offer(1, 0, 0, m.Open(PLAN, dict.fromkeys(vehicles, 0.5)))
+    assert decode(encode(message)) == message
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text() | st.binary(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@given(st.sampled_from(NOTES), VALUES, st.randoms())
+def test_any_value_in_any_field_is_refused_or_gives_a_message_that_survives_the_wire(note, value, random):
+    whole = place = msgpack.unpackb(encode(m.Offer(1, 0, 0, note)))
+    key = random.choice([0, 1, 1, 1, 1, 1])
+    while isinstance(place[key], dict) and place[key] and random.random() < 0.9:
+        place, key = place[key], random.choice([*place[key], *["note"] * 5 * ("note" in place[key])])
+    place[key] = value
+    try:
+        message = decode(msgpack.packb(whole))
+    except ProtocolError as error:
+        assert error.reason == "malformed"
+    else:
+        assert decode(encode(message)) == message
+
+
+@given(st.sampled_from(NOTES), st.integers(0, 1000))
+def test_a_truncated_message_is_refused(note, cut):
+    payload = encode(m.Offer(1, 0, 0, note))
+    with pytest.raises(ProtocolError, match="not msgpack"):
+        decode(payload[: 1 + cut % (len(payload) - 1)])
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,10 @@ import socketserver
 import threading
 import time
 
-import paho.mqtt.publish
 import pytest
 import trustme
 
 from broker.mosquitto import free_port, mosquitto
-from broker.mqtt import Connection
 from roadfed import InputError, run
 from scenarios import live
 
@@ -167,19 +165,6 @@ def test_a_broker_that_stays_away_ends_the_run_with_its_results(toy, monkeypatch
     assert result.failed
     assert result.summary["rounds"] == 1
     assert "out of reach" in result.summary["message"]
-
-
-def test_foreign_messages_on_the_runs_topics_are_refused(scenario, expected, monkeypatch, caplog):
-    subscribe, filters = Connection.subscribe, []
-    monkeypatch.setattr(Connection, "subscribe", lambda self, f: (filters.append(f), subscribe(self, f)))
-    with broker() as port:
-
-        def litter(_):
-            junk = [(f.replace("+", "stranger"), b"\x93not msgpack") for f in filters]
-            paho.mqtt.publish.multiple(junk, "127.0.0.1", port)
-
-        assert run(scenario, broker=f"127.0.0.1:{port}", on_round=litter).summary["model_sha256"] == expected
-    assert "refused a message" in caplog.text
 
 
 @pytest.mark.alone
