@@ -1,6 +1,7 @@
 """A table's column of times, in the usual spellings."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -37,9 +38,11 @@ CLOCK = (
     r"\s*(?P<utc>z|utc|gmt)?\s*(?:(?P<sign>[+-])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?)?(?P<end>)$"
 )
 EPOCH = r"\d{9,19}(?:[.,]\d*)?|\d\.\d{8,}e\+?\d\d?"
+ZEROED = str.maketrans("123456789", "0" * 9)
+ISO_SHAPE = r"0000-00-00[T ]00:00(:00(\.0{1,9})?)?(?P<zone>Z|[+-]00:?00)?"
 
 COUNT = r"[-+\u2212]?(?:\d*|\d{1,3}(?:[.,'\s]\d{3})+)(?:[.,]\d*)?(?:[eE][+-]?\d+)?"
-ELAPSED = r"^(?:(\d+):)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$"
+ELAPSED = r"^(?:(\d{1,9}):)?(\d{1,9}):([0-5]\d):([0-5]\d(?:\.\d+)?)$"
 
 
 class OrderError(InputError):
@@ -58,8 +61,10 @@ class Times:
 
 def read_times(table: Table, column: str, order: Order | None = None, setting: str = "data.dates") -> Times:
     cells = table.cells[column]
-    codes, distinct = pd.factorize(cells)
-    text = pd.Series([" ".join(cell.lower().split()) for cell in distinct], dtype=str)
+    codes, distinct = pd.factorize(cells.to_numpy())
+    if iso := _iso_times(distinct):
+        return Times(iso.ms[codes], iso.utc, order)
+    text = _tidied(distinct)
 
     def refuse(bad: Array, problem: str, kind: type[InputError] = InputError) -> None:
         if bad.any():
@@ -74,7 +79,7 @@ def read_times(table: Table, column: str, order: Order | None = None, setting: s
         text.str.fullmatch(r"\d{5}([.,]\d+)?|\d[.,]\d+e\+\d+").to_numpy(bool),
         "is a time that a spreadsheet has saved as a short number. Format the column as dates",
     )
-    parts = text.str.replace(COMPACT, r"\1-\2-\3 ", regex=True).str.extract(STAMP).fillna("")
+    parts = _groups(STAMP, text.str.replace(COMPACT, _dashed, regex=True)).fillna("")
     clock, utc = _clock(parts["clock"])
     days = _days(parts["date"])
     unreadable = np.isnan(clock) | np.isnan(list(days.values())).all(axis=0)
@@ -133,14 +138,42 @@ def is_clock(cells: "pd.Series[str]") -> bool:
 def read_clock(table: Table, column: str) -> Array:
     """Seconds from times of day, or from the [days:]hours:minutes:seconds of a simulation."""
     codes, distinct = pd.factorize(table.cells[column])
-    text = pd.Series(distinct, dtype=str).str.lower().str.replace(",", ".")
-    days, *rest = text.str.extract(ELAPSED).astype(float).to_numpy().T
+    text = _tidied(distinct).str.replace(",", ".")
+    days, *rest = _groups(ELAPSED, text).astype(float).to_numpy().T
     elapsed = 86_400 * np.nan_to_num(days) + np.array([3600, 60, 1]) @ np.array(rest)
     seconds: Array = np.where(np.isnan(elapsed), _clock(text)[0] / 1000, elapsed)[codes]
     if np.isnan(seconds).any():
         line = table.cells.index[int(np.isnan(seconds).argmax())]
         raise table.error(line, column, "is not a time. Write it like 17:00:30")
     return seconds
+
+
+def _iso_times(cells: Array) -> Times | None:
+    """Stamps as programs write them, which pandas reads many times faster. None if there is any other."""
+    shapes = set("\t".join(cells).translate(ZEROED).split("\t"))
+    found = [re.fullmatch(ISO_SHAPE, shape) for shape in shapes]
+    if not all(found) or len(zoned := {bool(own and own["zone"]) for own in found}) > 1:
+        return None
+    times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+    if times.hasnans:
+        return None
+    return Times(times.round("ms").as_unit("ms").astype(np.int64).to_numpy(), zoned.pop(), None)
+
+
+def _tidied(cells: Iterable[str]) -> "pd.Series[str]":
+    return pd.Series([" ".join(cell.lower().split()) for cell in cells], dtype=str)
+
+
+def _dashed(compact: re.Match[str]) -> str:
+    return "-".join(compact.groups()) + " "
+
+
+def _groups(pattern: str, text: "pd.Series[str]") -> pd.DataFrame:
+    """As `str.extract`, which takes three times as long."""
+    form = re.compile(pattern, re.ASCII)
+    unmatched = (None,) * form.groups
+    rows = [found.groups() if found else unmatched for found in map(form.match, text.to_numpy())]
+    return pd.DataFrame(rows, columns=list(form.groupindex) or None, dtype=object)
 
 
 def _valid(days: Array) -> int:
@@ -158,7 +191,7 @@ def _since_1970(text: "pd.Series[str]") -> Array:
 def _clock(text: "pd.Series[str]") -> tuple[Array, Array]:
     """Milliseconds from midnight, less any offset, or NaN; and which times are tied to UTC."""
     codes, distinct = pd.factorize(text)
-    parts = pd.Series(distinct, dtype=str).str.replace(",", ".").str.extract(CLOCK)
+    parts = _groups(CLOCK, pd.Series(distinct, dtype=str).str.replace(",", "."))
     hour, minute, second, hours, minutes = (
         parts[["hour", "minute", "second", "hours", "minutes"]].astype(float).fillna(0).to_numpy().T
     )

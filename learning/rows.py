@@ -19,8 +19,8 @@ from learning.headings import Layout, Opening
 DELIMITERS = ",;\t| "
 HEADER_WITHIN = 50
 MAX_COLUMNS = 20_000
-BATCH_CELLS = 4096
-"""Rows that are let go this soon stay in the processor's cache, and out of the garbage collector's way."""
+BATCH_ROWS, BATCH_CELLS = 600, 100_000
+"""Under the 700 new lists that would start Python's garbage collector, which then takes half of the time."""
 
 Batch = tuple[Array, Array]
 """Some rows' line numbers and cells."""
@@ -57,7 +57,10 @@ def batches(path: Path, lines: Iterable[str], layout: Layout, most: int) -> Iter
                 cells = itertools.chain.from_iterable(map(itemgetter(place), batch) for place in places)
                 stripped = np.fromiter(map(str.strip, cells), object, count * len(places))
                 yield ends[kept], stripped.reshape(-1, count).T
-            before, batch = rows.line_num, list(itertools.islice(rows, min(most, 32 + BATCH_CELLS // width)))
+            before, batch = (
+                rows.line_num,
+                list(itertools.islice(rows, min(most, BATCH_ROWS, BATCH_CELLS // width))),
+            )
             ends = before + np.arange(1, len(batch) + 1)
             if rows.line_num > before + len(batch):
                 ends += np.cumsum(["".join(row).count("\n") for row in batch])

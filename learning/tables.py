@@ -21,6 +21,7 @@ MAX_TABLE_BYTES, MAX_CELLS = 256 * 2**20, 50_000_000
 LARGEST_NUMBER = 1e100
 """Sums of squares stay finite."""
 PART_ROWS = 50_000
+JUDGED_CELLS = 1000
 LONGEST_QUOTED = 80
 GAPS = ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "na", "n/a", "#n/a", "nan", "null", "\\n")
 GAP_SPELLINGS = {
@@ -59,18 +60,22 @@ class Table:
     def is_numeric(self, column: str) -> bool:
         """Judged by the majority, so that a slip in one cell is reported and does not make a text column."""
         cells = self.cells[column].to_numpy()
-        codes, distinct = pd.factorize(cells[~_are_gaps(cells)])
-        fits = np.fromiter(map(bool, map(NUMBER_LIKE.fullmatch, distinct)), bool, len(distinct))
-        return bool(2 * fits[codes].sum() >= len(codes))
+        values = cells[~_are_gaps(cells)]
+        if len(values) > JUDGED_CELLS:
+            values = np.random.default_rng(0).choice(values, JUDGED_CELLS)
+        return 2 * sum(map(bool, map(NUMBER_LIKE.fullmatch, values))) >= len(values)
 
     def numbers(self, *columns: str, gaps: bool = False) -> Array:
         """Columns that share a number format, with a row per table row. With `gaps`, a missing one is NaN."""
         cells = self.cells[list(columns)].to_numpy().ravel()
-        known = ~_are_gaps(cells) if gaps else np.ones(len(cells), bool)
-        if (plain := self._plain(columns, cells[known])) is None:
-            return self._spelt(columns, cells, gaps).reshape(-1, len(columns))
-        values = np.full(len(cells), np.nan)
-        values[known] = plain
+        values = self._plain(columns, cells)
+        if values is None and gaps:
+            missing = _are_gaps(cells)
+            if (plain := self._plain(columns, cells[~missing])) is not None:
+                values = np.full(len(cells), np.nan)
+                values[~missing] = plain
+        if values is None:
+            values = self._spelt(columns, cells, gaps)
         return values.reshape(-1, len(columns))
 
     def _plain(self, columns: tuple[str, ...], cells: Array) -> Array | None:

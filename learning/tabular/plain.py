@@ -79,7 +79,8 @@ def _split(table: Table, groups: Array, settings: DataSettings, seed: int) -> tu
         raise InputError(
             f"{table.path}: most values of data.group have one row, which leaves too few to test."
         )
-    return np.setdiff1d(rows, free[: tests + checks]), free[tests : tests + checks], np.sort(free[:tests])
+    held = np.delete(np.arange(len(rows)), free[: tests + checks])
+    return held, free[tests : tests + checks], np.sort(free[:tests])
 
 
 def _number(name: str, values: Array) -> Number:
