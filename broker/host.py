@@ -18,6 +18,7 @@ from broker.contract import (
     Disconnect,
     Event,
     JobDone,
+    Keep,
     LinkDown,
     LinkUp,
     Node,
@@ -75,6 +76,8 @@ class Services:
     speed: float = 1.0
     """How many of the clock's seconds pass in a real one."""
     shaper: Shaper | None = None
+    keep: Callable[[Any], None] | None = None
+    """Takes the standing of a node that keeps one."""
     bytes_sent: Counter[str] = field(default_factory=Counter)
     """Payload bytes by role, as are `bytes_received`."""
     bytes_received: Counter[str] = field(default_factory=Counter)
@@ -177,6 +180,8 @@ class Host:
                 self._record(entry)
             case Persist(name, data):
                 services.persist(name, data)
+            case Keep(standing) if services.keep:
+                services.keep(standing)
 
     def _record(self, entry: Entry) -> None:
         self._services.record(self._address, self._services.clock(), entry)

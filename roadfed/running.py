@@ -31,7 +31,7 @@ from scenarios.scribe import Scribe
 from scenarios.virtual import Simulation
 
 if TYPE_CHECKING:
-    from scenarios.live import Crew, LiveRun
+    from scenarios.live import Crew, LiveRun, LiveState
 
 log = logging.getLogger("roadfed")
 
@@ -116,7 +116,7 @@ def attempt(
             crew = _crew(where, stack) if where.is_real else None
             cast = Cast(keeping.scenario, where.is_real, casting=crew.casting if crew else None)
             state = keeping.restore(cast, scribe)
-            live_run = _live_run(cast, scribe, crew, where) if crew else None
+            live_run = _live_run(cast, scribe, crew, where, state) if crew else None
             started, maker = False, MapMaker(cast.world, cast.casting.self_locating)
 
             def start() -> None:
@@ -196,10 +196,10 @@ def _crew(where: Where, stack: contextlib.ExitStack) -> "Crew":
     return TestbedCrew(Testbed(where.testbed), where.live, where.wait, where.only, where.own_data)
 
 
-def _live_run(cast: Cast, scribe: Scribe, crew: "Crew", where: Where) -> "LiveRun":
+def _live_run(cast: Cast, scribe: Scribe, crew: "Crew", where: Where, state: "LiveState | None") -> "LiveRun":
     from scenarios.live import LiveRun
 
-    return LiveRun(cast, scribe, crew, where.speed)
+    return LiveRun(cast, scribe, crew, where.speed, state)
 
 
 def _announced(

@@ -10,6 +10,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 
 from broker import topics
@@ -20,13 +21,14 @@ from broker.host import Services
 from broker.mosquitto import private_mosquitto
 from broker.mqtt import probe, quietly
 from broker.records import Entry, RunEnded
+from cloud.standing import Standing
 from learning.errors import InputError
 from scenarios.cast import Cast
 from scenarios.casting import Casting
 from scenarios.changes import whose
 from scenarios.scribe import Scribe
 from scenarios.shaping import Shaping
-from scenarios.stage import RunClock, Stage, allow_many_sockets
+from scenarios.stage import RunClock, Stage, allow_many_sockets, charges
 
 LONGEST_OUTAGE: Seconds = 30.0
 WATCH_EVERY: Seconds = 0.1
@@ -64,8 +66,8 @@ class Crew:
     def endpoint(self, node: str, link: str) -> Endpoint:
         return self.central
 
-    async def assemble(self, run: str) -> None:
-        """Returns when the run can start."""
+    async def assemble(self, run: str, first_life: str) -> None:
+        """Returns when the run can start. The two names differ if it is resumed."""
 
     def start(self, clock: RunClock) -> None: ...
 
@@ -79,9 +81,24 @@ class Crew:
 
     async def dismiss(self) -> None: ...
 
+    def assume_the_worst(self) -> None:
+        """Put on record the most that those who gave no last account can have spent."""
+
+
+@dataclass
+class LiveState:
+    """With the journal, all that a live run goes on from. Every other node starts afresh."""
+
+    first_life: str
+    """The run's name when it began, by which a testbed's machines know its ledgers."""
+    standing: Standing | None = None
+    now: Seconds = 0.0
+
 
 class LiveRun:
-    def __init__(self, cast: Cast, scribe: Scribe, crew: Crew, speed: float = 1.0) -> None:
+    def __init__(
+        self, cast: Cast, scribe: Scribe, crew: Crew, speed: float = 1.0, resumed: LiveState | None = None
+    ) -> None:
         self._cast, self._scribe, self.crew, self._speed = cast, scribe, crew, speed
         allow_many_sockets()
         crew.brief(cast, scribe, speed)
@@ -90,7 +107,14 @@ class LiveRun:
         self._failure: BaseException | None = None
         self._warned: set[str] = set()
         self.name = secrets.token_hex(6)
-        """The run's level in its topics."""
+        """The run's level in its topics. It is new in each life, so no message of an earlier one arrives."""
+        self._state = resumed or LiveState(self.name)
+        self._charges = (
+            charges(cast, (h for h in cast.holders if h not in crew.nodes), scribe.recall) if resumed else []
+        )
+        self._stage: Stage | None = None
+        self._kept = self._counted
+        scribe.journal.ended = None
 
     def run(self, on_start: Callable[[], object]) -> None:
         """Until the run ends. The event loop has its own thread, so the caller may be in another loop."""
@@ -103,7 +127,7 @@ class LiveRun:
             raise self._failure
 
     async def _run(self, on_start: Callable[[], object]) -> None:
-        assembling = asyncio.ensure_future(self.crew.assemble(self.name))
+        assembling = asyncio.ensure_future(self.crew.assemble(self.name, self._state.first_life))
         try:
             while not (assembling.done() or self._interrupted.is_set()):
                 await asyncio.wait([assembling], timeout=WATCH_EVERY)
@@ -114,22 +138,28 @@ class LiveRun:
         finally:
             assembling.cancel()
             await self.crew.dismiss()
-            self._scribe.journal.vehicles_seen += self.crew.vehicles_seen
+            if self._stage:
+                self._conclude()
 
     async def _perform(self) -> None:
-        cast, crew, scribe, clock = self._cast, self.crew, self._scribe, RunClock(self._speed)
+        cast, crew, scribe, state = self._cast, self.crew, self._scribe, self._state
+        for holder, charged in self._charges:
+            scribe.record(holder, state.now, charged)
+        # Before any machine spends anything under the run's name.
+        scribe.checkpoint(state, force=True)
+        clock = RunClock(self._speed, state.now)
         crew.start(clock)
         shaper = None if cast.world.radio.carries_all else Shaping(cast.world, clock, self._speed)
         services = partial(
             Services, self.name, crew.endpoint, clock, self._record, scribe.persist, self._fail, self._warn
         )
-        stage = Stage(cast, scribe.recall, partial(services, speed=self._speed, shaper=shaper))
-        stage.admit(topics.CLOUD, cast.cloud())
-        for rsu in cast.world.rsus:
-            if rsu not in crew.nodes:
-                stage.admit(rsu, cast.rsu(rsu, scribe.recall))
+        stage = self._stage = Stage(
+            cast, scribe.recall, partial(services, speed=self._speed, shaper=shaper, keep=self._keep)
+        )
+        stage.admit(topics.CLOUD, cast.cloud(state.standing, state.now))
+        rsus = (rsu for rsu in cast.world.rsus if rsu not in crew.nodes)
         own = (change for change in cast.timetable.changes() if whose(change[1]) not in crew.nodes)
-        tasks = [asyncio.ensure_future(stage.follow(own)), asyncio.ensure_future(self._watch(stage))]
+        tasks = [asyncio.ensure_future(stage.play(rsus, own)), asyncio.ensure_future(self._watch(stage))]
         for task in tasks:
             task.add_done_callback(self._check)
         await self._over.wait()
@@ -141,9 +171,35 @@ class LiveRun:
         stage.stop()
         await stage.close()
         await asyncio.to_thread(stage.join)
-        journal.bytes_up += stage.services.bytes_sent["vehicle"]
-        journal.bytes_down += stage.services.bytes_received["vehicle"]
-        journal.vehicles_seen += len(stage.vehicles_seen)
+
+    @property
+    def _counted(self) -> tuple[int, int]:
+        """It changes with each version of the model that counts any update or ends a round."""
+        return len(self._scribe.journal.rounds), self._scribe.journal.accepted
+
+    def _keep(self, standing: Standing) -> None:
+        self._state.standing, self._kept = standing, self._counted
+        self._take_stock()
+        self._scribe.checkpoint(self._state)
+
+    def _take_stock(self) -> None:
+        assert self._stage
+        journal, services = self._scribe.journal, self._stage.services
+        self._state.now = max(self._state.now, journal.seconds) if self._over.is_set() else services.clock()
+        journal.bytes_up += services.bytes_sent.pop("vehicle", 0)
+        journal.bytes_down += services.bytes_received.pop("vehicle", 0)
+        seen = len(self._stage.vehicles_seen) + self.crew.vehicles_seen
+        journal.vehicles_seen = max(journal.vehicles_seen, seen)
+
+    def _conclude(self) -> None:
+        self._take_stock()
+        try:
+            # An exception may have come between a version's records and the cloud's standing.
+            if self._kept == self._counted:
+                self._scribe.checkpoint(self._state, force=True)
+        except Exception as error:
+            self._failure = self._failure or error
+        self.crew.assume_the_worst()
 
     async def _watch(self, stage: Stage) -> None:
         """End the run on request, or when a whole tier has been without the broker for too long."""

@@ -2,22 +2,24 @@
 
 import asyncio
 import contextlib
+import itertools
 import sys
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from broker import topics
 from broker.contract import Node, Seconds, Started
 from broker.host import Host, Services
-from broker.records import Worked
+from broker.records import Charged, Worked
 from cloud.jobs import Conclude, Judge
 from learning.cores import core_count, workers
 from learning.privacy.ledger import Recall
 from rsu_edge.jobs import Blend, Combine, Inspect
 from rsu_edge.lessons import Predict
-from scenarios.changes import LAPSE, Move, Switch
+from scenarios.changes import LAPSE, Move, Switch, whose
 from scenarios.troupe import Troupe
 
 GOODBYES: Seconds = 3.0
@@ -52,7 +54,27 @@ class Stage:
             host.cut(topics.BACKHAUL, LAPSE, until_mended=True)
         host.feed(Started())
 
-    async def follow(self, changes: Iterable[tuple[Seconds, Move | Switch]]) -> None:
+    async def play(self, rsus: Iterable[str], changes: Iterable[tuple[Seconds, Move | Switch]]) -> None:
+        """Nodes that start late, or again, catch up with where things stand, not with how they got there."""
+        now, changes = self.services.clock(), iter(changes)
+        for rsu in rsus:
+            self.admit(rsu, self._troupe.rsu(rsu, self._recall, now))
+        past: dict[tuple[str, bool], tuple[Seconds, Move | Switch]] = {}
+        for due, change in changes:
+            if due > now:
+                changes = itertools.chain([(due, change)], changes)
+                break
+            past[whose(change), isinstance(change, Switch) and change.is_backhaul] = due, change
+        for due, change in past.values():
+            if isinstance(change, Switch):
+                if not change.works:
+                    self.switch(change)
+            elif change.is_last:
+                self.vehicles_seen.add(change.vehicle)
+            else:
+                self.move(
+                    replace(change, moved=replace(change.moved, stay=max(change.moved.stay - (now - due), 0)))
+                )
         for due, change in changes:
             if (wait := due - self.services.clock()) > 0:
                 await asyncio.sleep(wait / self.services.speed)
@@ -62,7 +84,7 @@ class Stage:
         vehicle = move.vehicle
         if vehicle not in self.hosts:
             self.vehicles_seen.add(vehicle)
-            self.admit(vehicle, self._troupe.vehicle(vehicle, self._recall))
+            self.admit(vehicle, self._troupe.vehicle(vehicle, self._recall, self.services.clock()))
         host = self.hosts[vehicle]
         for link in host.links if move.breaks else ():
             host.cut(link, LAPSE)
@@ -125,6 +147,12 @@ class Stage:
             return done
         aggregates = isinstance(job, Inspect | Blend | Combine | Judge | Conclude)
         return loop.run_in_executor(self._aggregating if aggregates else self._training, work)
+
+
+def charges(troupe: Troupe, holders: Iterable[str], recall: Recall) -> list[tuple[str, Charged]]:
+    """What the stored ledgers say. After a crash they may be ahead of the record, and their holders gone."""
+    ledgers = ((holder, troupe.ledger(holder, recall)) for holder in holders)
+    return [(holder, Charged(ledger.levels)) for holder, ledger in ledgers if ledger and ledger.charges]
 
 
 def allow_many_sockets() -> None:

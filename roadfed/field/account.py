@@ -19,11 +19,21 @@ class Account:
         self._rehearsal: dict[str, bytes] | None = None if order.own_data else {}
         """A timing study reads only data that the operator has, so it costs nothing and keeps no ledger."""
         # An order that repeats a run's name with other settings or shards is another run, and pays again.
-        terms = repr((order.settings, order.records, order.holders, order.in_tranches))
-        self._folder = self._root / f"{order.run}-{hashlib.sha256(terms.encode()).hexdigest()[:16]}"
+        # More rounds are the same run: a ledger's own terms say how many releases its budget is spread over.
+        training = order.settings.get("training")
+        settings = order.settings | (
+            {"training": training | {"rounds": 0}} if isinstance(training, dict) else {}
+        )
+        terms = repr((settings, order.records, order.holders, order.in_tranches))
+        self._folder = self._root / f"{order.first_life}-{hashlib.sha256(terms.encode()).hexdigest()[:16]}"
+        self._resumes = order.first_life if order.first_life != order.run else None
 
     def check(self, troupe: Troupe, holders: list[str]) -> None:
-        """Raises `InputError` for a run that could take a holder beyond the machine's cap."""
+        """Raises `InputError` for a run that could take a holder beyond the machine's cap, or its own."""
+        if self._resumes and set(self._root.glob(f"{self._resumes}-*")) - {self._folder}:
+            raise InputError(
+                "It began this run with other settings or records, so new ledgers would pay again."
+            )
         cap, privacy = self._limits.epsilon, troupe.learner.privacy
         if cap is None or not holders or self._rehearsal is not None:
             return

@@ -83,7 +83,9 @@ def _can_be_sent(chunks: Chunks) -> Chunks:
 
 @dataclass(frozen=True)
 class Order:
-    run: Annotated[str, Field(pattern="^[0-9a-f]{12}$")]
+    run: Annotated[Name, Field(min_length=1)]
+    first_life: Annotated[Name, Field(min_length=1)]
+    """The name under which the run began. Its ledgers are the same however often it is resumed."""
     build: str
     settings: dict[str, Any]
     """Files are named without their folders."""

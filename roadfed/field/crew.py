@@ -12,7 +12,7 @@ from broker import topics
 from broker.bounds import Tally
 from broker.contract import Seconds
 from broker.endpoint import Endpoint
-from broker.records import Refused
+from broker.records import Charged, Refused
 from broker.topics import address
 from learning.errors import InputError
 from roadfed.field import control
@@ -114,8 +114,9 @@ class TestbedCrew(Crew):
     def endpoint(self, node: str, link: str) -> Endpoint:
         return self._testbed.endpoint(node, link)
 
-    async def assemble(self, run: str) -> None:
-        self._run, self._orders = run, orders(self._cast, run, self._parts, self._speed, self._own_data)
+    async def assemble(self, run: str, first_life: str) -> None:
+        self._run, self._resumes = run, run != first_life
+        self._orders = orders(self._cast, run, first_life, self._parts, self._speed, self._own_data)
         self._line = Line(self._testbed, self._hear, self._pulse, self._refusals.add)
         await self._stack.enter_async_context(self._line.open())
         self._stack.callback(asyncio.ensure_future(self._beat()).cancel)
@@ -138,7 +139,10 @@ class TestbedCrew(Crew):
             await self._until_news()
 
     def start(self, clock: RunClock) -> None:
-        self._clock, self._scribe.journal.machines = clock, {}
+        self._clock, journal = clock, self._scribe.journal
+        journal.machines = {
+            name: why for name, why in (journal.machines or {}).items() if why == WHY["again"]
+        }
         self._pulse()
 
     def failure(self) -> str | None:
@@ -159,10 +163,27 @@ class TestbedCrew(Crew):
         while time.monotonic() - began < LAST_WORDS and any(map(self._has_more_to_say, self._parts)):
             await self._until_news()
         journal = self._scribe.journal
-        if journal.machines is not None:
+        if self._clock and journal.machines is not None:
             journal.machines |= {name: self._why(name) for name in self._parts if self._state(name) != "done"}
         await self._stack.aclose()
         self._refusals.close()
+
+    def assume_the_worst(self) -> None:
+        if not (privacy := self._cast.learner.privacy):
+            return
+        all_of_it, holders = (
+            Charged((privacy.terms.epsilon,) * privacy.terms.releases),
+            set(self._cast.holders),
+        )
+        for machine, nodes in self._parts.items():
+            last = self._heard[machine].report if machine in self._heard else None
+            has_told_all = last and last.state == "done" and not last.entries
+            if (self._resumes or machine in self._ordered) and not has_told_all:
+                for holder in holders.intersection(nodes):
+                    self._say(
+                        f"{machine} gave no last account, so its holders count as having spent their budgets."
+                    )
+                    self._scribe.record(holder, self._scribe.journal.seconds, all_of_it)
 
     def _go_without(self, missing: list[str]) -> None:
         present = {

@@ -26,7 +26,7 @@ CLOUDS_OWN = {
 
 
 def orders(
-    cast: Cast, run: str, machines: Mapping[str, Sequence[str]], speed: float, own_data: bool
+    cast: Cast, run: str, first_life: str, machines: Mapping[str, Sequence[str]], speed: float, own_data: bool
 ) -> dict[str, bytes]:
     """`machines` has the nodes of each that take part."""
     learner, data, radio = cast.learner, cast.learner.data, cast.world.radio
@@ -51,6 +51,7 @@ def orders(
         )
         order = Order(
             run,
+            first_life,
             control.build(),
             settings,
             code,

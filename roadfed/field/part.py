@@ -21,8 +21,7 @@ from roadfed.field.bundle import Bundle
 from roadfed.field.control import LONGEST_TEXT, MOST_TROUBLES, Order, Pulse, State
 from roadfed.field.locating import Gpsd, locate
 from roadfed.field.preparing import own_holders, prepare
-from scenarios.changes import Move, Switch, whose
-from scenarios.stage import RunClock, Stage
+from scenarios.stage import RunClock, Stage, charges
 from scenarios.troupe import Troupe
 
 MOST_UNREPORTED = 100_000
@@ -47,6 +46,8 @@ class Part:
         )
         self.refusals = Tally(self._refuse)
         """Of messages to the machine itself."""
+        self._charges: list[tuple[str, Charged]] = []
+        """From before this life. The operator may have lost them, or never heard."""
         self._stage: Stage | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._closing: asyncio.Task[None] | None = None
@@ -75,11 +76,14 @@ class Part:
             self.entries, self.first = self.entries[heard - self.first :], heard
         if self.troupe:
             self.troupe.learner.most_samples = pulse.most_samples
-        if pulse.is_over:
-            self.end("done")
-        elif pulse.elapsed is not None and self.state == "ready":
+        if pulse.elapsed is not None and self.state == "ready":
+            self.entries += [(holder, pulse.elapsed, charged) for holder, charged in self._charges]
             self._become("running")
             self._begin(self._perform(RunClock(self._order.speed, pulse.elapsed)))
+        if pulse.is_over and self.state == "preparing":
+            self.end("failed", "the run was over before it was ready")
+        elif pulse.is_over:
+            self.end("done")
 
     def end(self, state: State, detail: str = "") -> None:
         if self.is_active:
@@ -99,6 +103,8 @@ class Part:
         def work() -> Troupe:
             troupe = prepare(self._bundle, self._order)
             self._account.check(troupe, own_holders(self._order))
+            holders = (node for node in self._order.nodes if is_vehicle(node) != troupe.serves)
+            self._charges = charges(troupe, holders, self._account.recall)
             return troupe
 
         thread = workers(1)
@@ -113,12 +119,10 @@ class Part:
 
     async def _perform(self, clock: RunClock) -> None:
         assert self.troupe
-        order, manifest, account, now = self._order, self._bundle.manifest, self._account, clock()
+        order, manifest, account = self._order, self._bundle.manifest, self._account
         calls = self._record, account.persist, self._fail, self._warn
         services = partial(Services, order.run, self._bundle.endpoint, clock, *calls, speed=order.speed)
         stage = self._stage = Stage(self.troupe, account.recall, services)
-        for rsu in (node for node in order.nodes if not is_vehicle(node)):
-            stage.admit(rsu, self.troupe.rsu(rsu, account.recall, now))
         if manifest.limits.locate != "scenario" and (vehicles := list(filter(is_vehicle, order.nodes))):
             gpsd = None
             if manifest.limits.locate == "gpsd":
@@ -126,14 +130,7 @@ class Part:
                 self._begin(gpsd.listen())
             rsus = order.relays or order.holders
             self._begin(locate(stage, manifest, vehicles, rsus, (order.reach, order.nearer), gpsd))
-        # A machine that joins late catches up with where things stand, not with how they got there.
-        past: dict[tuple[str, bool], Move | Switch] = {
-            (whose(change), isinstance(change, Switch) and change.is_backhaul): change
-            for due, change in order.changes
-            if due <= now
-        }
-        standing = [(0.0, c) for c in past.values() if not (c.works if isinstance(c, Switch) else c.is_last)]
-        await stage.follow([*standing, *(change for change in order.changes if change[0] > now)])
+        await stage.play((node for node in order.nodes if not is_vehicle(node)), order.changes)
 
     def _begin(self, work: Coroutine[Any, Any, None]) -> None:
         def check(task: asyncio.Task[None]) -> None:

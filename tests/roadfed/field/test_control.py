@@ -39,7 +39,7 @@ def lab(tmp_path):
 
 @pytest.fixture
 def order(toy):
-    return control.decode_from_operator(orders(Cast(toy(), True), RUN, {"car": [V]}, 1.0, True)["car"])
+    return control.decode_from_operator(orders(Cast(toy(), True), RUN, RUN, {"car": [V]}, 1.0, True)["car"])
 
 
 def test_records_that_cannot_be_true_are_not_believed(toy):
@@ -108,7 +108,7 @@ def test_records_that_the_operator_does_not_take_are_bounded_and_no_charge_is_lo
 
 def test_the_operator_counts_a_machines_bad_reports_and_goes_on_hearing_it(lab, toy, monkeypatch, caplog):
     async def operate():
-        assembling = asyncio.ensure_future(machines.assemble(RUN))
+        assembling = asyncio.ensure_future(machines.assemble(RUN, RUN))
         server, car = (Bundle(lab.bundle(name)) for name in lab.machines)
         async with (
             client_for(server.login("machine:server", server.brokers()[0]), "server") as one,
