@@ -7,6 +7,8 @@ from broker.topics import BACKHAUL
 
 SMALLEST, FIRST, USUAL, LARGEST = 2**12, 2**16, 2**18, 2**20
 """Mosquitto 2.1 disconnects the sender of a packet over 2,000,000 bytes."""
+SHORTEST = 256
+"""Of any chunk but a parcel's last. Many shorter ones would take far more memory than the parcel."""
 FAST = 2e7
 """Bytes a second, beyond which the cost of each message outweighs its airtime."""
 

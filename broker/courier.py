@@ -9,13 +9,13 @@
 
 MQTT keeps one topic's messages in order, so a repeated offer arrives behind the chunks in flight, and the
 answer names exactly what is missing. However slow the link, no chunk is sent twice unless it was lost.
-A note can arrive more than once; nodes act on each only if it is news.
+A note is delivered once, and never after a later one of its kind, for as long as its sender stays.
 """
 
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from broker.chunks import Chunks
+from broker.chunks import SHORTEST, Chunks
 from broker.contract import (
     Action,
     CancelTimer,
@@ -30,13 +30,15 @@ from broker.contract import (
     Stopped,
     TimerFired,
 )
-from broker.messages import Chunk, Done, Invitation, Note, Offer, Open, Want
+from broker.errors import Reason
+from broker.messages import Chunk, Done, Gone, Invitation, Note, Offer, Open, Want
 from broker.parcel import Parcel, Piece, join
-from broker.records import Outcome, TransferEnded
+from broker.records import Outcome, Refused, TransferEnded
 
 WINDOW = 4
 FIRST_RETRY: Seconds = 2.0
 LONGEST_RETRY: Seconds = 32.0
+MOST_SUSPENDED = 16
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,12 @@ class Courier:
     """Any sender may continue a transfer that another began, as RSUs do for a vehicle."""
     serial: int = 0
     """A node that starts again must start above its last, or old answers would pass for new ones."""
+    life: int = 0
+    """Its first serial, which tells a node from its earlier self."""
     outgoing: dict[str, dict[str, Outgoing]] = field(default_factory=dict)
     incoming: dict[str, Incoming] = field(default_factory=dict)
+    heard: dict[str, dict[str, tuple[int, bool]]] = field(default_factory=dict)
+    """By sender and kind of note: the latest serial, and whether that offer has had its `Done`."""
     actions: list[Action] = field(default_factory=list)
     """What the courier and its node have decided, in order, since the last event."""
 
@@ -140,25 +146,36 @@ class Courier:
         )
 
     def decline(self, offered: Offered) -> None:
-        self.actions.append(Send(offered.link, offered.sender, Done(offered.offer.serial)))
+        self._finish(offered.link, offered.sender, offered.offer)
+
+    def refuse(self, reason: Reason, sender: str, detail: str = "") -> None:
+        self.actions.append(Record(Refused(reason, sender, detail)))
 
     def suspend(self, peer: str) -> None:
         """The peer is out of reach. What came from it is kept, so that the transfer can resume."""
         self.withdraw(peer)
         self._end(self.incoming.get(self._slot(peer)), "interrupted")
+        suspended = [slot for slot, incoming in self.incoming.items() if not incoming.sender]
+        for slot in suspended[:-MOST_SUSPENDED]:
+            del self.incoming[slot]
 
     def discard(self, peer: str) -> None:
-        self._end(self.incoming.pop(self._slot(peer), None), "cancelled")
+        incoming = self.incoming.pop(self._slot(peer), None)
+        if incoming and incoming.sender:
+            self.refuse("cut-off", incoming.sender, f"after {incoming.have} of {incoming.offer.size} bytes")
+        self._end(incoming, "cancelled")
+
+    def forget(self, peer: str) -> None:
+        self.heard.pop(peer, None)
 
     def translate(self, event: Event, now: Seconds) -> Happening | None:
         """Do the courier's part of `event`, and return what is left for the node."""
         match event:
             case Received(link, sender, Offer() as offer):
-                offered = Offered(link, sender, offer)
-                if offer.size:
-                    return offered
-                self.decline(offered)
-                return Delivered(sender, offer.note)
+                return self._consider(link, sender, offer)
+            case Received(_, sender, Gone()):
+                self.forget(sender)
+                return event
             case Received(link, sender, Chunk() as chunk):
                 return self._take(link, sender, chunk)
             case Received(_, sender, Want() as want):
@@ -202,6 +219,27 @@ class Courier:
                 return event
         return None
 
+    def _consider(self, link: str, sender: str, offer: Offer) -> Offered | Delivered | None:
+        kind, heard = type(offer.note).__name__, self.heard.setdefault(sender, {})
+        latest, is_done = heard.get(kind, (0, False))
+        if offer.serial < latest:
+            self.refuse("replay", sender, kind)
+        elif offer.serial == latest and is_done:
+            self.refuse("duplicate", sender, kind)
+            self._finish(link, sender, offer)
+        elif offer.size:
+            heard[kind] = offer.serial, False
+            return Offered(link, sender, offer)
+        else:
+            self._finish(link, sender, offer)
+            return Delivered(sender, offer.note)
+        return None
+
+    def _finish(self, link: str, sender: str, offer: Offer) -> None:
+        heard, kind = self.heard.setdefault(sender, {}), type(offer.note).__name__
+        heard[kind] = max(heard.get(kind, (0, False)), (offer.serial, True))
+        self.actions.append(Send(link, sender, Done(offer.serial)))
+
     def _time(self, outgoing: Outgoing, reached: int, now: Seconds) -> None:
         if outgoing.asked:
             began, then = outgoing.asked
@@ -244,15 +282,16 @@ class Courier:
         if (
             incoming is None
             or (incoming.sender, incoming.offer.serial, incoming.have) != (sender, chunk.serial, chunk.offset)
-            or not 0 < chunk.piece.length <= incoming.offer.size - incoming.have
+            or not min(SHORTEST, left := incoming.offer.size - incoming.have) <= chunk.piece.length <= left
         ):
+            self.refuse("stray-chunk", sender, f"{chunk.piece.length} bytes at {chunk.offset}")
             return None
         incoming.pieces.append(chunk.piece)
         incoming.have += chunk.piece.length
         if incoming.have < incoming.offer.size:
             return None
         self._end(self.incoming.pop(self._slot(sender)), "complete")
-        self.actions.append(Send(link, sender, Done(chunk.serial)))
+        self._finish(link, sender, incoming.offer)
         return Delivered(sender, incoming.offer.note, join(incoming.pieces))
 
     def _end(self, incoming: Incoming | None, outcome: Outcome) -> None:

@@ -10,15 +10,16 @@ Reason = Literal[
     "stranger",
     "unexpected",
     "old-round",
+    "uninvited",
     "duplicate",
     "replay",
     "stray-chunk",
-    "stalled",
+    "cut-off",
     "invalid",
     "sample-count",
 ]
 """Why a node refuses a message."""
-ROUTINE: tuple[Reason, ...] = ("old-round", "duplicate", "stray-chunk")
+ROUTINE: tuple[Reason, ...] = ("old-round", "uninvited", "duplicate", "stray-chunk", "cut-off")
 """Slow and broken links cause these between honest nodes."""
 
 

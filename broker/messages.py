@@ -1,7 +1,7 @@
 """The protocol's vocabulary. Notes are what nodes tell each other; messages are what carries them."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, Union
 
 from pydantic import Discriminator, Field, InstanceOf, Tag
 
@@ -11,6 +11,9 @@ from broker.topics import HOLDER_PATTERN, VEHICLE_PATTERN
 Count = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 Size = Annotated[int, Field(strict=True, ge=0, le=MAX_PARCEL_BYTES)]
 Amount = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
+Share = Annotated[Amount, Field(le=1)]
+Factor = Annotated[Amount, Field(le=1e18)]
+"""PyTorch raises an error for one that float32 cannot hold."""
 Vehicle = Annotated[str, Field(strict=True, pattern=VEHICLE_PATTERN)]
 Holder = Annotated[str, Field(strict=True, pattern=HOLDER_PATTERN)]
 Step: TypeAlias = tuple[Count, Count]
@@ -24,9 +27,9 @@ class Plan:
     round: Count
     epochs: Annotated[Count, Field(gt=0)]
     batch_size: Annotated[Count, Field(gt=0)]
-    learning_rate: Amount
-    momentum: Amount
-    weight_decay: Amount = 0.0
+    learning_rate: Factor
+    momentum: Share
+    weight_decay: Share = 0.0
     cosine: bool = False
     level: Amount | None = None
     """The epsilon that the noise should be set for. A holder never goes above its own cap."""
@@ -72,7 +75,7 @@ class Open:
     """Cloud to RSU, with the global state: a round begins."""
 
     plan: Plan
-    factors: dict[Vehicle, Amount] = field(default_factory=dict)
+    factors: dict[Vehicle, Factor] = field(default_factory=dict)
     """What the defence asks vehicles to multiply their scores by, where that is not 1."""
 
 
@@ -89,9 +92,11 @@ class Invitation:
     """RSU to vehicle, with the global state: train, and upload here."""
 
     plan: Plan
-    factor: Amount = 1.0
-    home: str = ""
+    factor: Factor = 1.0
+    home: Holder | Literal[""] = ""
     """The RSU whose own model this is, if it is not the cloud's. No other can take the update."""
+    make: Count = 0
+    """Of such a model. As with an update, two for one step are possible."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,8 @@ class Update:
     round: Count
     samples: Count
     edge_round: Count = 0
+    make: Count = 0
+    """A vehicle that starts again may make another for this step, which must not continue the transfer."""
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ class Parcel:
     contents: Arrays | None = None
     encoded: bytes | None = None
     promise: Any = None
+    _is_sound: bool = False
 
     @classmethod
     def of(cls, arrays: Arrays) -> "Parcel":
@@ -80,7 +81,7 @@ class Parcel:
         encoded = self.encoded
         if self.contents is None:
             if encoded is None:
-                raise RuntimeError(f"a parcel was opened before its job ran: {self.promise}")
+                raise RuntimeError("a parcel was opened before its job ran")
             # An RSU holds many, so it keeps one form of each.
             self.contents, self.encoded = MappingProxyType(unpack_arrays(encoded)), None
         return self.contents

@@ -21,7 +21,7 @@ Fate = Literal[
 Refusal = tuple[Fate, str]
 Outcome = Literal["complete", "interrupted", "cancelled", "unfinished"]
 ClosedBy = Literal["target", "deadline", "time", "data", "drop"]
-Ending = Literal["rounds", "target", "budget", "stalled", "world-ended", "interrupted", "failed"]
+Ending = Literal["rounds", "target", "budget", "stalled", "diverged", "world-ended", "interrupted", "failed"]
 
 
 @dataclass(frozen=True)

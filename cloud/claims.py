@@ -1,10 +1,11 @@
 """From the RSUs' manifests to the updates that may count. This is where an update comes to count once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from broker.messages import Manifest
+from broker.messages import Manifest, Note, Spent, Status
 from broker.records import Refusal, UpdateSeen
+from broker.topics import role_of
 from cloud.jobs import Claim, Conclude, Conclusion
 from cloud.quota import Quota
 
@@ -41,6 +42,24 @@ class Claims:
             else:
                 taken[vehicle] = distinct[vehicle, step]
         return taken, surplus
+
+
+def impossibility(rsu: str, note: Note, holders: frozenset[str]) -> str | None:
+    """Why no honest RSU could have sent this note, if that is so."""
+    named: Iterable[str] = ()
+    match note:
+        case Status(_, attached, waiting, busy, _, named, leaving):
+            # A place may be counted beside the vehicle that takes it.
+            if max(attached, waiting, leaving, busy / 2) > len(holders):
+                return "a status with more vehicles than the fleet has"
+        case Spent(named):
+            pass
+        case Manifest(_, samples, _, earlier):
+            named = [*samples, *(vehicle for vehicle, _, _ in earlier)]
+    for holder in named:
+        if holder not in holders or (role_of(holder) == "rsu" and holder != rsu):
+            return f"{type(note).__name__} that speaks for {holder}"
+    return None
 
 
 def fates(

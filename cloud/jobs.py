@@ -14,6 +14,9 @@ from learning.defences.defence import Hearing, Verdict
 from learning.learner import Learner, model_file
 from learning.task import Task
 
+PROBES = 8
+DIVERGED = "NaN or infinity in the aggregate or its outputs"
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -48,6 +51,8 @@ class Judgement:
     step: float
     pace: float = 1.0
     """The share of the way to the aggregate that the model moves. Stale updates lower it."""
+    boasters: tuple[str, ...] = ()
+    """Those who claimed more records than are believed."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,10 @@ class Judge:
             trust = None if verdict.trust is None else float(verdict.trust[place])
             refusal: Refusal | None = None if weight else ("distrusted", "")
             rulings[vehicle] = Ruling(self.claims[vehicle].rsu, weight, trust, refusal, evidence)
-        return Judgement(rulings, verdict.memory, verdict.factors, verdict.step, pace)
+        boasters = tuple(
+            v for v in heard if self.claims[v].samples > learner.believed(self.claims[v].samples)
+        )
+        return Judgement(rulings, verdict.memory, verdict.factors, verdict.step, pace, boasters)
 
     def _verdict(self, learner: Learner, heard: dict[str, dict[str, Array]]) -> Verdict:
         task = Task(CLOUD, state=self.state.arrays(), **vars(self.plan))
@@ -129,6 +137,9 @@ class Conclude:
         return self.score(learner, *self.aggregate(learner))
 
     def score(self, learner: Learner, state: Parcel, refusals: dict[str, Refusal]) -> Conclusion:
+        if state is not self.state and _has_diverged(learner, state):
+            diverged: Refusal = "invalid", DIVERGED
+            state, refusals = self.state, dict.fromkeys(self.parcels, diverged) | refusals
         return conclusion_of(learner, state, refusals, self.validate, self.test)
 
     def aggregate(self, learner: Learner) -> tuple[Parcel, dict[str, Refusal]]:
@@ -149,7 +160,7 @@ class Conclude:
                 shares.append(float(weights.sum()))
         if partials:
             goal = learner.defence.final(exact, partials, shares, self.judgement.step)
-            state = Parcel.of(moved(exact, exact, goal, self.judgement.pace))
+            state = Parcel.of(_like(exact, moved(exact, exact, goal, self.judgement.pace)))
         return state, refusals
 
 
@@ -176,6 +187,26 @@ def conclusion_of(
             scores, validation_accuracy=score.accuracy, validation_loss=score.loss, validation_mae=score.mae
         )
     return Conclusion(state, as_sent(learner, state), model_file(model), refusals, scores)
+
+
+def _like(last: Arrays, state: Arrays) -> Arrays:
+    """Every node refuses a state that is laid out otherwise than the first."""
+    if {name: np.shape(own) for name, own in state.items()} != {
+        name: own.shape for name, own in last.items()
+    }:
+        raise ValueError("the next global state must have the names and shapes of the initial one")
+    with np.errstate(all="ignore"):
+        return {name: np.asarray(state[name], own.dtype) for name, own in last.items()}
+
+
+def _has_diverged(learner: Learner, state: Parcel) -> bool:
+    """Finite updates can still make a model that overflows."""
+    if state.flaw(learner.initial_state):
+        return True
+    records = (learner.validation if len(learner.validation) else learner.data.test).subset(slice(PROBES))
+    outputs = learner.trainer.evaluate(learner.algorithm.model_weights(state.arrays()), records).outputs
+    # Minus infinity is how a model rules out a class.
+    return not np.isfinite(outputs.max(axis=-1)).all()
 
 
 def as_sent(learner: Learner, state: Parcel) -> Parcel:

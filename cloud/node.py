@@ -24,6 +24,7 @@ from broker.contract import (
     TimerFired,
 )
 from broker.courier import Delivered, Happening, Offered
+from broker.errors import Reason
 from broker.messages import (
     Beacon,
     Close,
@@ -35,15 +36,16 @@ from broker.messages import (
     Partial,
     Places,
     Plan,
+    Progress,
     Spent,
     Status,
     Weights,
 )
-from broker.node import CourierNode
+from broker.node import FROM_ANY_PEER, CourierNode
 from broker.parcel import Parcel
 from broker.records import ClosedBy, Ending, Mustered, RoundEnded, RunEnded
 from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE
-from cloud.claims import Claims, fates
+from cloud.claims import Claims, fates, impossibility
 from cloud.course import Course
 from cloud.jobs import Claim, Conclude, Conclusion, Judge, Judgement
 from cloud.quota import Quota
@@ -56,6 +58,7 @@ MUSTER: Seconds = 20.0
 """How long round 1 waits for the RSUs and the expected vehicles to connect."""
 LEAST_WAIT: Seconds = 30.0
 """Manifests, and then partials, are awaited for a deadline's length but no less than this."""
+FROM_AN_RSU = FROM_ANY_PEER | {Status, Progress, Spent, Manifest, Partial}
 
 Phase = Literal["muster", "idle", "open", "manifests", "judging", "partials", "concluding", "ended"]
 
@@ -120,13 +123,19 @@ class Cloud(CourierNode):
                 self._send_weights(judgement)
             case JobDone(job, conclusion):
                 self._end_round(job, conclusion)
-            case Received(sender=rsu) | Offered(sender=rsu) | Delivered(sender=rsu) if rsu in self.roster:
+            case Delivered(rsu, note) if why := impossibility(rsu, note, self.expected.holders):
+                self.courier.refuse("invalid", rsu, why)
+                self._stop_waiting(rsu, note)
+            case Received() | Offered() | Delivered():
                 self._hear(happening, now)
         while self._phase_is_over(now):
             self._next_phase(now, timed_out=False)
         if self.phase == "open":
             for rsu, total in self.quota.grant(self.rng).items():
                 self.courier.post(BACKHAUL, rsu, Places(self.round, total))
+
+    def takes(self, link: str, sender: str) -> frozenset[type]:
+        return FROM_AN_RSU if sender in self.roster else frozenset()
 
     def _hear(self, happening: Happening, now: Seconds) -> None:
         match happening:
@@ -138,13 +147,12 @@ class Cloud(CourierNode):
             case Delivered(_, Spent(holders)):
                 self.spent.update(holders)
             case Received(_, rsu, Gone()):
-                self.rsus.pop(rsu, None)
-                self.quota.count(rsu, 0, 0)
-                self.awaited.discard(rsu)
+                self._lose(rsu)
             case Offered(_, rsu, Offer(size=size, note=note)) if self._is_due(rsu, note, size):
                 self.courier.accept(happening, now)
-            case Offered():
+            case Offered(_, rsu, Offer(size=size, note=note)):
                 self.courier.decline(happening)
+                self._turn_away(rsu, note, size)
             case Delivered(rsu, note, parcel) if self._is_due(rsu, note, parcel.size if parcel else 0):
                 self.owing.discard(rsu)
                 self.awaited.discard(rsu)
@@ -152,6 +160,22 @@ class Cloud(CourierNode):
                     self.manifests[rsu] = note
                 if parcel:
                     self.parcels[rsu] = parcel
+            case Delivered(rsu, Manifest() | Partial() as note, parcel):
+                self._turn_away(rsu, note, parcel.size if parcel else 0)
+
+    def _lose(self, rsu: str) -> None:
+        self.rsus.pop(rsu, None)
+        self.quota.count(rsu, 0, 0)
+        self.awaited.discard(rsu)
+
+    def _turn_away(self, rsu: str, note: Note, size: int) -> None:
+        reason: Reason = "invalid" if self._is_owed(rsu, note) else "old-round"
+        self.courier.refuse(reason, rsu, f"{type(note).__name__} with {size} bytes")
+        self._stop_waiting(rsu, note)
+
+    def _stop_waiting(self, rsu: str, refused: Note) -> None:
+        if self._is_owed(rsu, refused):
+            self.awaited.discard(rsu)
 
     def _welcome_back(self, rsu: str, status: Status) -> None:
         """One that has started again has forgotten what it once confirmed."""
@@ -164,12 +188,16 @@ class Cloud(CourierNode):
                 self.courier.post(BACKHAUL, rsu, Places(self.round, total))
 
     def _is_due(self, rsu: str, note: Note, size: int) -> bool:
-        match note:
-            case Manifest(self.round, samples) if self.phase == "manifests":
-                # Stacking adds an axis to each array's header, which one spare share covers.
-                return rsu in self.owing and size <= (len(samples) + 1) * self.evidence_bytes
-            case Partial(self.round) if self.phase == "partials":
-                return rsu in self.owing and size == self.partial_bytes
+        if isinstance(note, Manifest):
+            # Stacking adds an axis to each array's header, which one spare share covers.
+            most = min(len(note.samples), self.course.fleet) + 1
+            return self._is_owed(rsu, note) and size <= most * self.evidence_bytes
+        return self._is_owed(rsu, note) and size == self.partial_bytes
+
+    def _is_owed(self, rsu: str, note: Note) -> bool:
+        match note, self.phase:
+            case (Manifest(self.round), "manifests") | (Partial(self.round), "partials"):
+                return rsu in self.owing
         return False
 
     def _in_reach(self) -> int:
@@ -177,7 +205,8 @@ class Cloud(CourierNode):
 
     @property
     def _all_spent(self) -> bool:
-        return len(self.spent) >= self.course.fleet
+        """RSUs let go of spent vehicles, so if one lies that all are spent, the others still have some."""
+        return len(self.spent) >= self.course.fleet and not self._in_reach()
 
     @property
     def _longest_round(self) -> Seconds:
@@ -263,6 +292,8 @@ class Cloud(CourierNode):
 
     def _send_weights(self, judgement: Judgement) -> None:
         self.judgement = judgement
+        for vehicle in judgement.boasters:
+            self.courier.refuse("sample-count", vehicle, f"{self.taken[vehicle].samples} records")
         self.memory.update(judgement.memory)
         self.factors = {v: f for v, f in {**self.factors, **judgement.factors}.items() if f != 1}
         weights: dict[str, dict[str, float]] = {}
@@ -281,6 +312,8 @@ class Cloud(CourierNode):
     def _work(self, phase: Phase) -> None:
         """What has not arrived by now is too late."""
         self.phase, self.owing = phase, set()
+        for rsu in sorted(self.awaited):
+            self._lose(rsu)  # Its will may be lost. If it is there, its next status says so.
         for rsu in list(self.courier.incoming):
             self.courier.discard(rsu)
 
@@ -298,6 +331,9 @@ class Cloud(CourierNode):
         if self._all_spent and not (job.judgement.rulings or self.course.is_fruitful):
             self._end("budget")  # The round opened just before the last holder said so.
             return
+        for rsu, (fate, detail) in sorted(conclusion.refusals.items()):
+            if fate == "invalid":
+                self.courier.refuse(fate, rsu, detail)
         judged = list(fates(job, conclusion, self.taken, self.manifests, self.round))
         self.course.is_fruitful |= len(job.parcels) > len(conclusion.refusals)
         self.phase, self.judgement, self.manifests, self.parcels = "idle", None, {}, {}

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import gc
 import json
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -124,6 +125,35 @@ def audit(
         figures = auditing.audit(scenario, shadows, canaries, lambda: advance(""))
     typer.echo(json.dumps(figures, indent=2) if as_json else auditing.describe(figures))
     if figures["contradicts_epsilon"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+def faults(
+    source: Annotated[
+        str | None, typer.Argument(metavar="[SCENARIO]", help="Default: ten tiny ones, in turn.")
+    ] = None,
+    overrides: Overrides = None,
+    seeds: Annotated[int, typer.Option(min=1, max=10**7, metavar="N", help="How many to try.")] = 100,
+    first: Annotated[int, typer.Option(min=0, max=2**62, metavar="SEED", help="The first of them.")] = 1,
+    jobs: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Processes to use.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Run under random drops, crashes and partitions, and check that every invariant holds."""
+    if overrides and not source:
+        raise InputError("--set needs a scenario.")
+    scenario, chosen = load(source, overrides) if source else None, range(first, first + seeds)
+    from roadfed import display, ordeals
+
+    with display.counting("batch", len(ordeals.batches_of(chosen))) as advance:
+        findings = ordeals.examine(scenario, chosen, jobs, lambda: advance(""))
+    replay = shlex.join(
+        ["roadfed", "faults", *filter(None, [source]), *(f"--set={o}" for o in overrides or ())]
+    )
+    typer.echo(
+        json.dumps(findings, indent=2, default=vars) if as_json else ordeals.describe(findings, replay)
+    )
+    if findings.failures:
         raise typer.Exit(1)
 
 

@@ -22,7 +22,7 @@ from learning.learner import Learner, model_file
 from learning.score import Score
 from learning.serial import with_weights
 from roadfed import budget, road, service, tables
-from roadfed.endings import DROWNED, explain, has_failed
+from roadfed.endings import DROWNED, ending_of, explain, has_failed
 from scenarios.cast import Cast
 from scenarios.journal import Journal
 from scenarios.schema import Scenario
@@ -110,10 +110,9 @@ def conclude(cast: Cast, journal: Journal, folder: Path | None) -> Result:
     spent, (groups, compared) = budget.spending(cast, journal), service.comparison(cast, journal, score)
     vehicles = tables.vehicles(learner, cast.profiles, classes["recall"].to_numpy(float), updates)
     spread = vehicles["accuracy"].dropna().to_numpy()
-    assert journal.ended
     figures = {
         "mode": "testbed" if journal.machines is not None else "live" if cast.live else "virtual",
-        "ending": journal.ended.ending,
+        "ending": ending_of(journal),
         "message": explain(journal, cast),
         "rounds": len(journal.rounds),
         "accuracy": score.accuracy if score else None,

@@ -93,7 +93,7 @@ class EdgeRoundsRsu(Rsu):
         self.do(CancelTimer("edge round"))
 
     def _invitation(self, vehicle: str, plan: Plan) -> Invitation:
-        return replace(super()._invitation(vehicle, plan), home=self.address)
+        return replace(super()._invitation(vehicle, plan), home=self.address, make=self.courier.life)
 
     def _status(self, now: Seconds) -> Status:
         """Until the last edge round, a place stays taken when its update arrives."""

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from broker.contract import (
+    Action,
     Connect,
+    Event,
     JobDone,
     LinkDown,
     LinkUp,
@@ -17,6 +19,7 @@ from broker.contract import (
     Subscribe,
 )
 from broker.courier import Confirmed, Delivered, Happening, Offered
+from broker.errors import Reason
 from broker.messages import (
     Beacon,
     Close,
@@ -29,18 +32,24 @@ from broker.messages import (
     Partial,
     Places,
     Plan,
+    Serve,
     Spent,
     Status,
     Step,
     Update,
     Weights,
 )
-from broker.node import CourierNode
+from broker.node import FROM_ANY_PEER, CourierNode
 from broker.parcel import Parcel
 from broker.records import Fate, UpdateSeen
-from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE, ROAD, is_vehicle, name_of
+from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE, ROAD, name_of
 from rsu_edge.admission import Admission
 from rsu_edge.jobs import Base, Combine, Inspect, Inspection
+
+FROM_THE_CLOUD = FROM_ANY_PEER | {Beacon, Open, Places, Close, Weights, Serve}
+FROM_A_VEHICLE = FROM_ANY_PEER | {Hello, Update, Spent}
+MUTE: Seconds = 30.0
+"""A vehicle that leaves invitations unanswered for so long is taken to be gone, though no will has come."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,8 @@ class Rsu(CourierNode):
     """For the next manifest."""
     listed: dict[str, Held] = field(default_factory=dict)
     """In the last one, until their weights come."""
+    unanswered: dict[str, Seconds] = field(default_factory=dict)
+    """When each vehicle was first invited since it was last heard."""
     unreported: list[str] = field(default_factory=list)
     spent: set[str] = field(default_factory=set)
     """Vehicles with no budget left, until the cloud has heard of them."""
@@ -78,6 +89,11 @@ class Rsu(CourierNode):
     status_confirmed: bool = False
     """Or else the cloud's beacon, which asks for the first."""
 
+    def handle(self, event: Event, now: Seconds) -> list[Action]:
+        if isinstance(event, Received):
+            self.unanswered.pop(event.sender, None)
+        return super().handle(event, now)
+
     def react(self, happening: Happening, now: Seconds) -> None:
         match happening:
             case Started():
@@ -85,7 +101,8 @@ class Rsu(CourierNode):
             case LinkUp(link) if link == ROAD:
                 self.do(Subscribe(ROAD, self.address, ANYONE), Send(ROAD, EVERYONE, Beacon()))
             case LinkUp():
-                self.do(Subscribe(BACKHAUL, self.address, CLOUD), Subscribe(BACKHAUL, EVERYONE, CLOUD))
+                self.do(Subscribe(BACKHAUL, self.address, CLOUD))
+                self.look_for_beacon(BACKHAUL, CLOUD)
             case LinkDown(link) if link == ROAD:
                 # Their wills may be lost too. Those still here will answer the next beacon.
                 for vehicle in sorted(self.admission.attached):
@@ -101,10 +118,15 @@ class Rsu(CourierNode):
             case Received(sender=sender) | Offered(sender=sender) | Delivered(sender=sender):
                 if sender == CLOUD:
                     self._hear_cloud(happening, now)
-                elif is_vehicle(sender):
+                else:
                     self._hear_vehicle(happening, now)
         self._invite(now)
         self._report(now)
+
+    def takes(self, link: str, sender: str) -> frozenset[type]:
+        if link == BACKHAUL:
+            return FROM_THE_CLOUD if sender == CLOUD else frozenset()
+        return FROM_A_VEHICLE if sender in self.expected.holders else frozenset()
 
     def _hear_cloud(self, happening: Happening, now: Seconds) -> None:
         match happening:
@@ -115,6 +137,7 @@ class Rsu(CourierNode):
                 self.courier.accept(happening, now)
             case Offered():
                 self.courier.decline(happening)
+                self.courier.refuse("old-round", CLOUD, type(happening.offer.note).__name__)
             case Delivered(_, Open(plan) as note, Parcel() as state) if plan.round > self.round:
                 self._open(note, state, now)
             case Delivered(_, Places() as places):
@@ -145,10 +168,9 @@ class Rsu(CourierNode):
                 self._part_with(vehicle)
             case Offered(offer=Offer(note=Update(round, _, edge_round))):
                 self._consider(happening, (round, edge_round), now)
-            case Offered():
-                self.courier.decline(happening)
             case Delivered(vehicle, Update(round, samples, edge_round), Parcel() as update):
                 self.admission.finish(vehicle, now)
+                self.courier.withdraw(vehicle)
                 if self._counts((round, edge_round)):
                     self._hold(vehicle, Held(update, samples, (round, edge_round)))
 
@@ -162,14 +184,19 @@ class Rsu(CourierNode):
         vehicle, size = offered.sender, offered.offer.size
         if vehicle in self.held or not self._counts(step):
             self.courier.decline(offered)
+            reason: Reason = "duplicate" if vehicle in self.held else "old-round"
+            self.courier.refuse(reason, vehicle, f"an update for round {step[0]}")
             if self.grace and vehicle in self.admission.serving:
-                self.admission.release(vehicle)
+                self._dismiss([vehicle])
         elif vehicle in self.admission.serving and size == self.update_bytes:
             self.courier.accept(offered, now)
         elif vehicle in self.admission.serving:
             self._note(vehicle, step, "invalid", f"{size} bytes instead of {self.update_bytes}")
-            self.admission.release(vehicle)
+            self._dismiss([vehicle])
             self.courier.decline(offered)
+        else:
+            # It may ask again, because it may be next in the queue.
+            self.courier.refuse("uninvited", vehicle, f"an update for round {step[0]}")
 
     def _hold(self, holder: str, update: Held) -> None:
         self.held[holder] = update
@@ -193,8 +220,12 @@ class Rsu(CourierNode):
     def _part_with(self, vehicle: str) -> None:
         self.admission.detach(vehicle)
         self.courier.suspend(vehicle)
+        self.courier.forget(vehicle)
+        self.unanswered.pop(vehicle, None)
 
     def _open(self, note: Open, state: Parcel, now: Seconds) -> None:
+        for vehicle in [v for v, since in self.unanswered.items() if now - since > MUTE]:
+            self._part_with(vehicle)
         self._dismiss([v for v, since in self.admission.serving.items() if now - since > self.deadline])
         self._enter(note.plan.round)
         self.plan, self.last_plan, self.base, self.factors = note.plan, note.plan, Base(state), note.factors
@@ -234,6 +265,7 @@ class Rsu(CourierNode):
             self.admission.places += self.granted.total - self.places_taken
             self.places_taken = self.granted.total
         for vehicle in self.admission.admit(now):
+            self.unanswered.setdefault(vehicle, now)
             self._send_invitation(vehicle)
 
     def _send_invitation(self, vehicle: str) -> None:
@@ -266,4 +298,6 @@ class Rsu(CourierNode):
 
     def _note(self, vehicle: str, step: Step, fate: Fate, detail: str = "") -> None:
         seen = UpdateSeen(step[0], vehicle, self.address, fate, detail=detail, edge_round=step[1])
+        if fate == "invalid":
+            self.courier.refuse("invalid", vehicle, f"an update: {detail}")
         self.record(replace(seen, staleness=self.round + (fate == "rsu-lost" and not self.plan) - step[0]))

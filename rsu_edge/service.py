@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from broker.contract import JobDone, Received, RunJob, Seconds, Send, SetTimer, Started, TimerFired
 from broker.courier import Confirmed, Delivered, Happening, Offered
-from broker.messages import Answer, Ask, Beacon, Close, Offer, Open, Progress, Serve, Spent
+from broker.messages import Answer, Ask, Beacon, Close, Gone, Offer, Open, Progress, Serve, Spent
 from broker.parcel import Parcel
 from broker.records import Charged, Learnt
-from broker.topics import BACKHAUL, CLOUD, ROAD, name_of
+from broker.topics import BACKHAUL, CLOUD, ROAD, is_vehicle, name_of
 from learning.privacy.ledger import Charge, Ledger
 from learning.privacy.release import Release
 from rsu_edge.lessons import Learn, Outcome, Predict
@@ -67,6 +67,12 @@ class ServingRsu(Rsu):
                 super().react(happening, now)
         self._begin_lesson(now)
 
+    def takes(self, link: str, sender: str) -> frozenset[type]:
+        """Whoever the broker lets in may ask, and the RSU remembers nobody."""
+        if link == ROAD:
+            return frozenset({Ask, Gone} if is_vehicle(sender) else ())
+        return super().takes(link, sender)
+
     def _hear_cloud(self, happening: Happening, now: Seconds) -> None:
         match happening:
             case Offered(offer=Offer(note=Serve(round))) if round >= self.round:
@@ -94,10 +100,10 @@ class ServingRsu(Rsu):
                 self.pending += 1
                 self.do(RunJob(Predict(vehicle, serial, self.round, self.served, inputs)))
             case Received(_, vehicle, Ask(serial)):
+                if self.served:
+                    self.courier.refuse("flood", vehicle, f"{MOST_PENDING} requests are waiting")
                 refusal = "it has too many requests" if self.served else "it has no model yet"
                 self.do(Send(ROAD, vehicle, Answer(serial, self.round, b"", refusal)))
-            case Offered():
-                self.courier.decline(happening)
 
     @property
     def _is_spent(self) -> bool:

@@ -52,6 +52,8 @@ class Cast(Troupe):
         """`data` saves reading the scenario's data again."""
         if scenario.training.algorithm == "none":
             raise InputError('This needs a model to train, and training.algorithm is "none".')
+        if live and scenario.faults.are_any:
+            raise InputError("[faults] are for virtual time. A live run can have [outages].")
         data = data or data_for(scenario.data, scenario.seed, scenario.privacy.mechanism != "none")
         self.casting = casting = casting or Casting()
         self.scenario = scenario = casting.sized(_with_a_holder_for_each_group(scenario, data))
@@ -135,6 +137,7 @@ class Cast(Troupe):
         expected = (world.next_failures(0.0) > 0) & [rsu not in self.absent for rsu in world.rsus]
         parts: dict[str, Any] = {
             "courier": self.courier(now),
+            "expected": self.expected,
             "course": Course(learner.training, len(self.holders)),
             "roster": frozenset(world.rsus),
             "rsus_at_start": int(expected.sum()),

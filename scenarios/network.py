@@ -2,21 +2,35 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from broker import topics
 from broker.codec import encoded_size
 from broker.contract import Connect, Event, LinkDown, LinkUp, Received, Seconds, Send, Sent, Subscribe
-from broker.messages import Gone
+from broker.errors import ProtocolError
+from broker.messages import Gone, Message
+from broker.records import Refused
 from broker.virtual import Delivery, Publication, VirtualBroker
 from scenarios.clock import Clock
-from scenarios.journal import Journal
+from scenarios.faults.messages import Mishaps
+from scenarios.faults.settings import FaultSettings
 from scenarios.medium import Medium, MediumState, Rerate, Through
+from scenarios.scribe import Scribe
 from scenarios.world import World
 
 RUN = "virtual-time"
 """As long as a live run's name, because topics take airtime."""
 LAPSE: Seconds = 3.0
 """How long a broker takes to notice a silent client: one and a half keepalives of 2 s."""
+BROKER = "broker"
+Part: TypeAlias = tuple[str, str]
+"""What can fail: a node and a link of its, or `BROKER` for the broker beside it, or "" for itself."""
+
+
+def parts_of(node: str, link: str) -> tuple[Part, Part]:
+    """What a link needs besides its node: itself, and a broker."""
+    owner = topics.CLOUD if link == topics.BACKHAUL else node if link == topics.ROAD else link
+    return (node, link), (owner, BROKER)
 
 
 @dataclass(eq=False)
@@ -47,6 +61,14 @@ class Lapsed:
     client: str
 
 
+@dataclass(frozen=True)
+class Straggler:
+    """A message that a fault has held up. It may outlast the connection that it came on."""
+
+    node: str
+    received: Received
+
+
 @dataclass
 class NetworkState:
     broker: VirtualBroker = field(default_factory=VirtualBroker)
@@ -54,6 +76,7 @@ class NetworkState:
     links: dict[str, Link] = field(default_factory=dict)
     lapses: dict[str, int] = field(default_factory=dict)
     """The booking of each cut client's `Lapsed`."""
+    mishaps: Mishaps | None = None
 
 
 class Network:
@@ -62,10 +85,12 @@ class Network:
         state: NetworkState,
         world: World,
         clock: Clock,
-        journal: Journal,
+        scribe: Scribe,
         feed: Callable[[str, Event], None],
+        faults: FaultSettings,
     ) -> None:
-        self._state, self._world, self._clock, self._journal, self._feed = state, world, clock, journal, feed
+        self._state, self._world, self._clock, self._feed = state, world, clock, feed
+        self._scribe, self._journal, self._faults = scribe, scribe.journal, faults
         self._medium = Medium(state.medium, world, clock)
 
     def connect(self, node: str, connect: Connect) -> None:
@@ -85,6 +110,19 @@ class Network:
             self._state.lapses[link.client] = self._clock.after(LAPSE, Lapsed(link.client))
             self._feed(node, LinkDown(name))
 
+    def has_link(self, node: str, name: str) -> bool:
+        return _client(node, name) in self._state.links
+
+    def wipe(self, broker: Part) -> None:
+        """A broker whose links are cut has crashed. It sends no wills, and forgets all that it had."""
+        state, owner = self._state, broker[0]
+        for client in [own for own in state.broker.sessions if broker in parts_of(*own.split(" "))]:
+            self._clock.cancel(state.lapses.pop(client, None))
+            state.broker.sessions[client].will = None
+            state.broker.disconnect(client)
+        link = topics.BACKHAUL if owner == topics.CLOUD else topics.ROAD
+        state.broker.retained.pop(topics.topic(RUN, link, topics.EVERYONE, owner), None)
+
     def subscribe(self, node: str, subscribe: Subscribe) -> None:
         topic_filter = topics.topic(RUN, subscribe.link, subscribe.recipient, subscribe.sender)
         self._deliver(self._state.broker.subscribe(_client(node, subscribe.link), topic_filter))
@@ -93,11 +131,14 @@ class Network:
         if (link := self._state.links.get(_client(node, send.link))) and link.connected:
             self._carry(link, _publication(link, send), send if send.paced else None)
 
-    def happen(self, item: Frame | Through | Rerate | Lapsed) -> None:
+    def happen(self, item: Frame | Through | Rerate | Lapsed | Straggler) -> None:
         match item:
             case Frame():
                 if not item.link.ended:
                     self._arrive(item)
+            case Straggler(node, received):
+                if (link := self._state.links.get(_client(node, received.link))) and link.connected:
+                    self._feed(node, received)
             case Lapsed(client):
                 del self._state.lapses[client]
                 self._deliver(self._state.broker.lose(client))
@@ -115,9 +156,7 @@ class Network:
             case Delivery(publication=publication) as delivery:
                 self._journal.bytes_down += frame.size * link.by_radio
                 broker.acknowledge(delivery)
-                self._feed(
-                    link.node, Received(link.name, topics.sender_of(publication.topic), publication.message)
-                )
+                self._hand_over(link, topics.sender_of(publication.topic), publication.message)
             case Connect(name, tell, keep_session):
                 self._clock.cancel(self._state.lapses.pop(link.client, None))
                 queued = broker.connect(
@@ -128,6 +167,22 @@ class Network:
                 self._feed(link.node, LinkUp(name))
             case sent:
                 self._feed(link.node, sent)
+
+    def _hand_over(self, link: Link, sender: str, message: Message) -> None:
+        if not (mishaps := self._state.mishaps):
+            self._feed(link.node, Received(link.name, sender, message))
+            return
+        now = self._clock.now
+        try:
+            received = Received(link.name, sender, mishaps.damaged(self._faults, message, now))
+        except ProtocolError as error:
+            self._scribe.record(link.node, now, Refused(error.reason, sender, str(error)))
+            return
+        for delay in mishaps.delays(self._faults, link.client, now):
+            if delay:
+                self._clock.after(delay, Straggler(link.node, received))
+            else:
+                self._feed(link.node, received)
 
     def _acknowledge(self, puback: Frame) -> None:
         node, name = puback.link.node, puback.link.name

@@ -17,6 +17,7 @@ from learning.section import Section
 from learning.settings import AttackSettings, DataSettings, DefenceSettings, ModelSettings, TrainingSettings
 from rsu_edge.settings import EdgeSettings, RsuSettings
 from scenarios import catalogue
+from scenarios.faults.settings import FaultSettings
 from scenarios.settings import (
     READ_BY,
     TRACE_ONLY,
@@ -56,6 +57,7 @@ class Scenario(Section):
     radio: RadioSettings = RadioSettings()
     backhaul: BackhaulSettings = BackhaulSettings()
     outages: OutageSettings = OutageSettings()
+    faults: FaultSettings = FaultSettings()
     training: TrainingSettings = TrainingSettings()
     attack: AttackSettings = AttackSettings()
     defence: DefenceSettings = DefenceSettings()

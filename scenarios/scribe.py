@@ -21,10 +21,11 @@ class Scribe:
     store: Callable[[str, bytes], None] | None = None
     from_earlier_runs: Recall | None = None
     on_checkpoint: Callable[[Journal, Any, bool], None] | None = None
+    is_quiet: bool = False
     _warned: set[Reason] = field(default_factory=set)
 
     def record(self, node: str, now: Seconds, entry: Entry) -> None:
-        if isinstance(entry, Refused) and entry.reason not in self._warned:
+        if isinstance(entry, Refused) and not (self.is_quiet or entry.reason in self._warned):
             self._warned.add(entry.reason)
             log.log(
                 logging.INFO if entry.reason in ROUTINE else logging.WARNING,

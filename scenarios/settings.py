@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
+from broker.chunks import SHORTEST
 from broker.codec import MAX_CHUNK_BYTES
 from learning.section import FilePath, Section, columns_called, name_or_plugin
 
@@ -142,7 +143,7 @@ class RadioSettings(Section, title="radio"):
     )
     chunk_bytes: int | None = Field(
         default=None,
-        ge=256,
+        ge=SHORTEST,
         le=MAX_CHUNK_BYTES,
         description="Unset, up to 256 KiB: 1 s's worth at a full RSU, or as a [real link](live.md) allows.",
     )

@@ -7,8 +7,10 @@ from typing import TypeAlias
 from broker.chunks import Chunks
 from broker.contract import Seconds
 from broker.courier import Courier
+from broker.expected import Expected
 from broker.node import CourierNode
 from broker.parcel import packed_size
+from broker.topics import address as address_of
 from broker.topics import name_of
 from learning import plugins
 from learning.errors import InputError
@@ -35,6 +37,15 @@ class Troupe:
         self.scenario, self.learner, self.chunks, self.questions = scenario, learner, chunks, questions
         self.serves, self.update_bytes = scenario.edge.mode == "train", packed_size(learner.blank_upload)
         self._rule = Rule(scenario.training.selection) if ":" in scenario.training.selection else None
+        state, training = learner.packing.pack(learner.initial_state), learner.training
+        self.expected = Expected(
+            frozenset(address_of("rsu" if self.serves else "vehicle", name) for name in learner.shards),
+            state,
+            packed_size(state),
+            training.epochs,
+            training.batch_size,
+            learner.privacy is not None,
+        )
         if self._rule:
             with plugins.blamed_on(self._rule.spec, "choosing"):
                 self._rule.choose([Candidate("a", 1.0, 0), Candidate("b", math.inf, 1)], stream(0, "trial"))
@@ -44,14 +55,27 @@ class Troupe:
     @property
     def fixtures(self) -> dict[str, object]:
         """What nodes hold of the scenario. A snapshot only names these."""
-        return {"training": self.learner.training, "edge": self.scenario.edge, "rule": self._rule}
+        return {
+            "training": self.learner.training,
+            "edge": self.scenario.edge,
+            "rule": self._rule,
+            "expected": self.expected,
+        }
 
     def rsu(self, address: str, recall: Recall, now: Seconds = 0.0) -> Rsu:
         scenario, training = self.scenario, self.learner.training
         admission = Admission(
             scenario.rsus.capacity, stream(scenario.seed, "invitations", address), self._rule
         )
-        parts = self.courier(now), address, self.update_bytes, admission, training.deadline, training.grace
+        parts = (
+            self.courier(now),
+            self.expected,
+            address,
+            self.update_bytes,
+            admission,
+            training.deadline,
+            training.grace,
+        )
         if self.serves:
             first = scenario.edge.seconds_until(self.learner.first_moment(name_of(address)))
             return ServingRsu(
@@ -65,13 +89,21 @@ class Troupe:
         courier, learner = self.courier(now, roaming=True), self.learner
         if not self.serves:
             samples, ledger = learner.samples(name_of(address)), self.ledger(address, recall)
-            return Vehicle(courier, address, samples, ledger, learner.training.grace)
+            return Vehicle(courier, self.expected, address, samples, ledger, learner.training.grace)
         every, rng = self.scenario.edge.request_every, stream(self.scenario.seed, "first question", address)
-        return Asker(courier, address, self.questions(address), every, first=every * rng.random())
+        return Asker(
+            courier,
+            self.expected,
+            address,
+            self.questions(address),
+            learner.data.outputs,
+            every,
+            first=every * rng.random(),
+        )
 
     def ledger(self, holder: str, recall: Recall) -> Ledger | None:
         privacy = self.learner.privacy
         return Ledger.open(name_of(holder), privacy.terms, recall) if privacy else None
 
     def courier(self, now: Seconds, roaming: bool = False) -> Courier:
-        return Courier(self.chunks, roaming, serial=int(now * 1e6))
+        return Courier(self.chunks, roaming, serial=int(now * 1e6), life=int(now * 1e6))

@@ -1,6 +1,10 @@
 """The virtual driver: carries out the nodes' actions on SimPy's clock."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
 
 from broker.contract import (
     Action,
@@ -10,10 +14,12 @@ from broker.contract import (
     Event,
     JobDone,
     Keep,
+    Moved,
     Persist,
     Record,
     Resumed,
     RunJob,
+    Seconds,
     Send,
     SetTimer,
     Started,
@@ -22,18 +28,23 @@ from broker.contract import (
     TimerFired,
 )
 from broker.node import CourierNode
-from broker.topics import BACKHAUL, CLOUD
+from broker.topics import BACKHAUL, CLOUD, role_of
 from cloud.node import Cloud
 from cloud.standing import Standing
+from learning.streams import stream
 from scenarios import workshop
 from scenarios.cast import Cast
 from scenarios.changes import Move, Switch
 from scenarios.clock import Agenda, Clock
+from scenarios.faults.messages import Mishaps
+from scenarios.faults.parts import Repair, Saboteur, Strike
+from scenarios.faults.settings import FaultSettings
 from scenarios.journal import Journal
 from scenarios.medium import Rerate, Through
-from scenarios.network import Frame, Lapsed, Network, NetworkState
+from scenarios.network import BROKER, Frame, Lapsed, Network, NetworkState, Part, Straggler, parts_of
 from scenarios.scribe import Scribe
 from scenarios.traffic import Traffic
+from vehicle_obu.roaming import Roaming
 
 
 @dataclass
@@ -74,21 +85,44 @@ class State:
     residents: dict[str, Resident] = field(default_factory=dict)
     jobs: dict[int, workshop.Job] = field(default_factory=dict)
     jobs_started: int = 0
-    severed: set[str] = field(default_factory=set)
-    """The RSUs whose backhaul is down."""
+    broken: dict[Part, int] = field(default_factory=dict)
+    """What is down, and for how many reasons."""
+    stranded: dict[str, tuple[str | None, Seconds]] = field(default_factory=dict)
+    """For each vehicle on the road whose node is down: its RSU, and when it expects to leave."""
+    strikes: np.random.Generator | None = None
     standing: Standing | None = None
     """What the cloud has kept."""
 
 
+Referee: TypeAlias = Callable[[str, CourierNode, Event, Sequence[Action]], None]
+
+
 class Simulation:
-    def __init__(self, cast: Cast, scribe: Scribe, state: State | None = None) -> None:
-        """Starts a run, or goes on from a restored `state`, whose journal the scribe then keeps."""
-        self.state = state or State(scribe.journal)
-        scribe.journal = self.state.journal
-        self._cast, self._scribe = cast, scribe
-        self.clock = Clock(self.state.agenda, self._happen)
-        self.network = Network(self.state.network, cast.world, self.clock, scribe.journal, self._feed)
+    def __init__(
+        self,
+        cast: Cast,
+        scribe: Scribe,
+        state: State | None = None,
+        faults: FaultSettings | None = None,
+        referee: Referee | None = None,
+    ) -> None:
+        """Starts a run, or goes on from a restored `state`, whose journal the scribe then keeps.
+
+        `faults` take the place of the scenario's.
+        """
+        faults = faults or cast.scenario.faults
+        self.state = own = state or State(scribe.journal)
+        scribe.journal = own.journal
+        if state is None and faults.are_any:
+            seed = cast.scenario.seed if faults.seed is None else faults.seed
+            own.strikes, own.network.mishaps = stream(seed, "strikes"), Mishaps(stream(seed, "mishaps"))
+        self._cast, self._scribe, self._referee = cast, scribe, referee
+        self.clock = Clock(own.agenda, self._happen)
+        self.network = Network(own.network, cast.world, self.clock, scribe, self._feed, faults)
+        self._saboteur = Saboteur(faults, own.strikes, self) if own.strikes else None
         if state is None:
+            if self._saboteur:
+                self._saboteur.begin()
             self._admit(CLOUD, cast.cloud())
             for rsu in cast.world.rsus:
                 self._admit(rsu, cast.rsu(rsu, scribe.recall))
@@ -120,6 +154,49 @@ class Simulation:
             self.clock.cancel(booking)
         del self.state.residents[address]
 
+    def parts(self) -> dict[str, list[str]]:
+        return {address: list(resident.links) for address, resident in self.state.residents.items()}
+
+    def disable(self, part: Part) -> None:
+        state, (address, link) = self.state, part
+        state.broken[part] = state.broken.get(part, 0) + 1
+        for node, connect in self._links_through(part):
+            self.network.cut(node, connect.link)
+        if link == BROKER:
+            self.network.wipe(part)
+        elif not link and (resident := state.residents.get(address)):
+            if isinstance(resident.node, Roaming):
+                state.stranded[address] = resident.node.rsu, resident.node.leaves
+            self.remove(address)
+
+    def enable(self, part: Part) -> None:
+        state, cast, now, (address, link) = self.state, self._cast, self.clock.now, part
+        if reasons := state.broken.pop(part) - 1:
+            state.broken[part] = reasons
+        elif link:
+            for node, connect in self._links_through(part):
+                self._connect(node, connect)
+        elif address == CLOUD:
+            self._admit(CLOUD, cast.cloud(state.standing, now))
+        elif role_of(address) == "rsu":
+            self._admit(address, cast.rsu(address, self._scribe.recall, now))
+        elif address in state.stranded:
+            rsu, leaves = state.stranded.pop(address)
+            self._admit(address, cast.vehicle(address, self._scribe.recall, now))
+            self._feed(address, Moved(rsu, max(leaves - now, 0.0)))
+
+    def _links_through(self, part: Part) -> list[tuple[str, Connect]]:
+        residents = self.state.residents
+        nodes = residents if part[1] == BROKER else residents.keys() & {part[0]}
+        return [
+            (n, own) for n in nodes for own in residents[n].links.values() if part in parts_of(n, own.link)
+        ]
+
+    def _connect(self, address: str, connect: Connect) -> None:
+        is_broken = any(part in self.state.broken for part in parts_of(address, connect.link))
+        if not (is_broken or self.network.has_link(address, connect.link)):
+            self.network.connect(address, connect)
+
     def _resume(self, state: State) -> None:
         """A run that had all its rounds may have been given more."""
         ended, state.journal.ended = state.journal.ended, None
@@ -132,10 +209,10 @@ class Simulation:
         self.state.residents[address] = Resident(node)
         self._feed(address, Started())
 
-    def _happen(self, item: Frame | Through | Rerate | Lapsed | Alarm | JobDue | TrafficChanges) -> None:
+    def _happen(self, item: object) -> None:
         state = self.state
         match item:
-            case Frame() | Through() | Rerate() | Lapsed():
+            case Frame() | Through() | Rerate() | Lapsed() | Straggler():
                 self.network.happen(item)
             case Alarm(address, name):
                 del state.residents[address].timers[name]
@@ -153,6 +230,8 @@ class Simulation:
                 change = state.traffic.advance(self._cast.timetable)
                 self._move(change) if isinstance(change, Move) else self._switch(change)
                 self._await_traffic()
+            case Strike() | Repair() if self._saboteur:
+                self._saboteur.happen(item)
 
     def _await_traffic(self) -> None:
         if (time := self.state.traffic.next_time(self._cast.timetable)) is not None:
@@ -160,6 +239,10 @@ class Simulation:
 
     def _move(self, move: Move) -> None:
         vehicle = move.vehicle
+        if self.state.stranded.pop(vehicle, None):
+            if not move.is_last:
+                self.state.stranded[vehicle] = move.moved.rsu, self.clock.now + move.moved.stay
+            return
         if vehicle not in self.state.residents:
             self.state.journal.vehicles_seen += 1
             self._admit(vehicle, self._cast.vehicle(vehicle, self._scribe.recall))
@@ -170,23 +253,14 @@ class Simulation:
             self.remove(vehicle)
 
     def _switch(self, switch: Switch) -> None:
-        state, rsu = self.state, switch.rsu
-        if not switch.is_backhaul:
-            if switch.works:
-                self._admit(rsu, self._cast.rsu(rsu, self._scribe.recall, self.clock.now))
-            else:
-                self.remove(rsu)
-        elif switch.works:
-            state.severed.remove(rsu)
-            if rsu in state.residents:
-                self.network.connect(rsu, state.residents[rsu].links[BACKHAUL])
-        else:
-            state.severed.add(rsu)
-            self.network.cut(rsu, BACKHAUL)
+        (self.enable if switch.works else self.disable)((switch.rsu, BACKHAUL if switch.is_backhaul else ""))
 
     def _feed(self, address: str, event: Event) -> None:
         resident = self.state.residents[address]
-        for action in resident.node.handle(event, self.clock.now):
+        actions = resident.node.handle(event, self.clock.now)
+        if self._referee:
+            self._referee(address, resident.node, event, actions)
+        for action in actions:
             self._perform(address, resident, action)
 
     def _perform(self, address: str, resident: Resident, action: Action) -> None:
@@ -204,8 +278,7 @@ class Simulation:
                 self.network.subscribe(address, action)
             case Connect(link):
                 resident.links[link] = action
-                if not (link == BACKHAUL and address in self.state.severed):
-                    self.network.connect(address, action)
+                self._connect(address, action)
             case Disconnect(link):
                 del resident.links[link]
                 self.network.disconnect(address, link)

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from broker.contract import Received, Seconds, Send, SetTimer, Started, TimerFired
 from broker.courier import Happening
 from broker.messages import Answer, Ask
+from broker.parcel import Parcel
 from broker.records import Answered
 from vehicle_obu.roaming import Roaming
 
@@ -13,6 +16,7 @@ from vehicle_obu.roaming import Roaming
 class Asker(Roaming):
     questions: tuple[tuple[int, bytes], ...]
     """Test records to ask about in turn, by number and packed."""
+    outputs: int
     every: Seconds
     first: Seconds
     in_contact: bool = False
@@ -30,6 +34,10 @@ class Asker(Roaming):
                     self.serial, self.asked = self.serial + 1, now
                     self.do(Send(self.rsu, self.rsu, Ask(self.serial, self._question[1])))
             case Received(_, rsu, Answer(self.serial, round, outputs, "")) if self.asked is not None:
+                blank = {"outputs": np.zeros((1, self.outputs), np.float32)}
+                if flaw := Parcel(len(outputs), encoded=outputs).flaw(blank):
+                    self.courier.refuse("invalid", rsu, f"an answer: {flaw}")
+                    return
                 self.record(Answered(rsu, round, self._question[0], self.asked, outputs))
                 self.asked = None
 

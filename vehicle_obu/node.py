@@ -28,6 +28,8 @@ class Vehicle(Roaming):
     """This RSU is serving it, so it may upload."""
     step: Step = (0, 0)
     """The last that it joined."""
+    passed_up: int = 0
+    """The round of the last invitation that was too early for that."""
     home: str = ""
     """The only RSU that can take the update, if there is such a one."""
     has_model: bool = False
@@ -96,7 +98,10 @@ class Vehicle(Roaming):
 
     def _consider(self, offered: Offered, plan: Plan, now: Seconds) -> None:
         still_counts = self._is_at_work and self.grace > 0 and plan.round <= self.step[0] + self.grace
-        if plan.step > self.step and not still_counts:
+        # Round after round goes by far behind its own, so an RSU has lied to it.
+        was_misled = 0 < self.passed_up < plan.round < self.step[0] - 1
+        if (plan.step > self.step and not still_counts) or was_misled:
+            self.passed_up = 0
             self.step, self.has_model, self.finished = plan.step, False, self._is_spent
             self.update = self.next_job = self.unpaid = None
         if plan.step == self.step and not (self.has_model or self._is_spent):
@@ -104,6 +109,9 @@ class Vehicle(Roaming):
             self.courier.accept(offered, now)
             return
         self.courier.decline(offered)
+        if plan.step < self.step:
+            self.passed_up = plan.round
+            self.courier.refuse("old-round", offered.sender, f"an invitation to round {plan.round}")
         if self.finished or plan.step < self.step:
             self.greet(offered.sender, now)  # So that the RSU gives the slot to another.
         elif not self.invited:
@@ -130,9 +138,8 @@ class Vehicle(Roaming):
                 # Written before the send: a crash may waste budget but never reuse it.
                 self._pay(self.unpaid)
                 self.unpaid = None
-            self.courier.post(
-                self.rsu, self.rsu, Update(self.step[0], self.samples, self.step[1]), self.update
-            )
+            note = Update(self.step[0], self.samples, self.step[1], self.courier.life)
+            self.courier.post(self.rsu, self.rsu, note, self.update)
 
     def _pay(self, charge: Charge, tranche: bytes | None = None) -> None:
         assert self.ledger

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from broker.contract import Connect, Disconnect, LinkDown, LinkUp, Moved, Received, Seconds, Subscribe
 from broker.courier import Happening
-from broker.messages import Beacon, Gone
-from broker.node import CourierNode
+from broker.messages import Answer, Beacon, Gone, Invitation
+from broker.node import FROM_ANY_PEER, CourierNode
 from broker.records import HandedOver
-from broker.topics import EVERYONE
+
+FROM_THE_RSU = FROM_ANY_PEER | {Beacon, Invitation, Answer}
 
 
 @dataclass
@@ -30,7 +31,8 @@ class Roaming(CourierNode):
                 else:
                     self._hand_over(rsu)
             case LinkUp(rsu):
-                self.do(Subscribe(rsu, self.address, rsu), Subscribe(rsu, EVERYONE, rsu))
+                self.do(Subscribe(rsu, self.address, rsu))
+                self.look_for_beacon(rsu, rsu)
             case Received(_, rsu, Beacon()):
                 self.lose_contact()
                 if self.last_rsu not in (None, rsu):
@@ -41,6 +43,9 @@ class Roaming(CourierNode):
                 self.lose_contact()
             case _:
                 self.work(happening, now)
+
+    def takes(self, link: str, sender: str) -> frozenset[type]:
+        return FROM_THE_RSU if sender == self.rsu else frozenset()
 
     @abstractmethod
     def work(self, happening: Happening, now: Seconds) -> None: ...
@@ -54,6 +59,8 @@ class Roaming(CourierNode):
     def _hand_over(self, rsu: str | None) -> None:
         if self.rsu:
             self.lose_contact()
+            self.stop_looking()
+            self.courier.forget(self.rsu)
             self.do(Disconnect(self.rsu))
         self.rsu = rsu
         if rsu:

@@ -46,8 +46,8 @@ def closing_lines(grid: Grid, result: Sweep) -> str:
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if (means["n"] > 1).any():
         lines.append("Means over n seeds, +- half of the 95% confidence interval.")
-    if stalled := int((result.runs["ending"] == "stalled").sum()):
-        lines.append(f"{stalled} runs stalled, and count with the model that they had. sweep.csv says why.")
+    if stalled := int(result.runs["ending"].isin(["stalled", "diverged"]).sum()):
+        lines.append(f"{stalled} runs stalled or diverged, and count with their last model. See sweep.csv.")
     return "\n".join([*lines, f"Results   {result.folder}, with sweep.csv, means.csv and report.html"])
 
 

@@ -6,14 +6,17 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
+from typing import TypeVar
 
 from loky import ProcessPoolExecutor
 
 from learning.cores import core_count
 from roadfed.sweeps.worker import Outcome, perform
+
+T = TypeVar("T")
 
 
 class Processes:
@@ -27,11 +30,14 @@ class Processes:
         return list(self._pools)
 
     def submit(self, worker: str, order: bytes) -> Future[Outcome]:
+        return self.call(worker, perform, order, self._cores)
+
+    def call(self, worker: str, work: Callable[..., T], *arguments: object) -> Future[T]:
         try:
-            future: Future[Outcome] = self._pools[worker].submit(perform, order, self._cores)
+            future: Future[T] = self._pools[worker].submit(work, *arguments)
         except BrokenExecutor:
             self._pools[worker] = self._pool()
-            return self.submit(worker, order)
+            return self.call(worker, work, *arguments)
         return future
 
     def close(self) -> None:

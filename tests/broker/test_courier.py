@@ -12,6 +12,7 @@ from broker.contract import CancelTimer, Received, Record, Send, Sent, SetTimer,
 from broker.courier import Confirmed, Courier, Delivered, Offered
 from broker.messages import Chunk, Update, Want
 from broker.parcel import Parcel
+from broker.records import TransferEnded
 
 WEIGHTS = {"w": np.arange(1000, dtype=np.float32)}
 NOTE = Update(1, 5)
@@ -55,7 +56,7 @@ class Wire:
                     self.timers.add((name, action.name))
                 case CancelTimer():
                     self.timers.discard((name, action.name))
-                case Record(entry):
+                case Record(TransferEnded() as entry):
                     self.records.append((entry.sender, entry.offset, entry.bytes, entry.outcome))
 
     def carry(self, place=0, copies=1):

@@ -118,7 +118,8 @@ def test_a_signal_leaves_a_whole_run_folder(toy_file, tmp_path, how, options):
         process.send_signal(how)
         _, err = process.communicate(timeout=60)
     rounds = len(pd.read_csv(tmp_path / "out/rounds.csv"))
-    assert (process.returncode, err) == (1, f"Interrupted after {rounds} of 1000000 rounds.\n")
+    assert process.returncode == 1
+    assert err.startswith(f"Interrupted after {rounds} of 1000000 rounds. With --resume, it goes on from ")
     assert rounds > 0
 
 

@@ -18,12 +18,12 @@ from broker.messages import (
     Update,
     Want,
 )
-from broker.parcel import Parcel, Piece
+from broker.parcel import Piece
 from broker.records import UpdateSeen
 from rsu_edge.admission import Admission
 from rsu_edge.node import Rsu
+from tests.vehicle_obu.test_vehicle import EXPECTED, PARCEL, SERIALS
 
-PARCEL = Parcel.of({"w": np.zeros(4, np.float32)})
 PLAN = Plan(1, 1, 1, 0.1, 0.0)
 
 
@@ -32,8 +32,8 @@ def hear(rsu, sender, message):
 
 
 def tell(rsu, sender, note, parcel=None):
-    actions = hear(rsu, sender, Offer(1, 0, parcel.size if parcel else 0, note))
-    return actions + (hear(rsu, sender, Chunk(1, 0, Piece(parcel, 0, parcel.size))) if parcel else [])
+    actions = hear(rsu, sender, Offer(serial := next(SERIALS), 0, parcel.size if parcel else 0, note))
+    return actions + (hear(rsu, sender, Chunk(serial, 0, Piece(parcel, 0, parcel.size))) if parcel else [])
 
 
 def invited(actions):
@@ -51,7 +51,7 @@ def replies(actions):
 @pytest.fixture
 def serving():
     """An RSU of capacity 2 with four vehicles and places for all, and the two that it has invited."""
-    rsu = Rsu(Courier(Chunks(1024)), "rsu:r", PARCEL.size, Admission(2, np.random.default_rng(0)))
+    rsu = Rsu(Courier(Chunks(1024)), EXPECTED, "rsu:r", PARCEL.size, Admission(2, np.random.default_rng(0)))
     for name in "abcd":
         tell(rsu, f"vehicle:{name}", Hello(0, False))
     tell(rsu, "cloud", Open(PLAN), PARCEL)
@@ -85,7 +85,7 @@ def test_only_the_first_update_of_an_invited_vehicle_is_held(serving):
 
 def test_an_update_of_the_wrong_size_is_refused_unread(serving):
     rsu, (first, _) = serving
-    actions = hear(rsu, first, Offer(1, 0, 10**9, Update(1, 5)))
+    actions = hear(rsu, first, Offer(next(SERIALS), 0, 10**9, Update(1, 5)))
     assert Want not in replies(actions)
     assert [a.entry.fate for a in actions if isinstance(a, Record) and isinstance(a.entry, UpdateSeen)] == [
         "invalid"
@@ -99,7 +99,9 @@ def test_a_vehicle_cannot_close_the_round(serving):
 
 
 def an_rsu(capacity, hellos):
-    rsu = Rsu(Courier(Chunks(1024)), "rsu:r", PARCEL.size, Admission(capacity, np.random.default_rng(0)))
+    rsu = Rsu(
+        Courier(Chunks(1024)), EXPECTED, "rsu:r", PARCEL.size, Admission(capacity, np.random.default_rng(0))
+    )
     for name, hello in hellos.items():
         tell(rsu, f"vehicle:{name}", hello)
     return rsu

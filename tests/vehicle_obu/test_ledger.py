@@ -15,7 +15,7 @@ from broker.parcel import Piece
 from learning.privacy.ledger import Ledger, Terms
 from learning.privacy.release import Release
 from roadfed import InputError
-from tests.vehicle_obu.test_vehicle import PARCEL, attach, jobs, notes
+from tests.vehicle_obu.test_vehicle import EXPECTED, PARCEL, SERIALS, attach, jobs, notes
 from vehicle_obu.node import Vehicle
 
 GAUSSIAN = Terms("gaussian", 3.0, 1e-5, releases=2, steps=10, rate=0.1, noise="system")
@@ -31,7 +31,7 @@ class Board:
 
     def restart(self):
         self.vehicle = Vehicle(
-            Courier(Chunks(1024), True), "vehicle:v", 7, Ledger.open("v", self.terms, self.disk.get)
+            Courier(Chunks(1024), True), EXPECTED, "vehicle:v", 7, Ledger.open("v", self.terms, self.disk.get)
         )
         self.perform(attach(self.vehicle, "rsu:a"))
 
@@ -48,7 +48,10 @@ class Board:
 
     def invite(self, round, level=None):
         note = Invitation(Plan(round, 1, 1, 0.1, 0.0, level=level))
-        self.hear(Offer(1, 0, PARCEL.size, note), Chunk(1, 0, Piece(PARCEL, 0, PARCEL.size)))
+        self.hear(
+            Offer(serial := next(SERIALS), 0, PARCEL.size, note),
+            Chunk(serial, 0, Piece(PARCEL, 0, PARCEL.size)),
+        )
 
     @property
     def levels(self):

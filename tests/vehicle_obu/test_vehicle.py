@@ -1,15 +1,21 @@
+import itertools
+
 import numpy as np
 import pytest
 
 from broker.chunks import Chunks
 from broker.contract import Connect, Disconnect, JobDone, Moved, Received, RunJob, Send
 from broker.courier import Courier
+from broker.expected import Expected
 from broker.messages import Beacon, Chunk, Done, Hello, Invitation, Offer, Plan, Update
 from broker.parcel import Parcel, Piece
 from vehicle_obu.node import Vehicle
 from vehicle_obu.outlook import stay
 
 PARCEL = Parcel.of({"w": np.zeros(4, np.float32)})
+FLEET = frozenset(f"vehicle:{name}" for name in [*"abcdevz", "uninvited"])
+EXPECTED = Expected(FLEET, PARCEL.arrays(), PARCEL.size, epochs=1, batch_size=1, is_private=True)
+SERIALS = itertools.count(1)
 
 
 def attach(vehicle, rsu):
@@ -17,9 +23,10 @@ def attach(vehicle, rsu):
 
 
 def invite(vehicle, rsu, round):
+    serial = next(SERIALS)
     messages = (
-        Offer(1, 0, PARCEL.size, Invitation(Plan(round, 1, 1, 0.1, 0.0))),
-        Chunk(1, 0, Piece(PARCEL, 0, PARCEL.size)),
+        Offer(serial, 0, PARCEL.size, Invitation(Plan(round, 1, 1, 0.1, 0.0))),
+        Chunk(serial, 0, Piece(PARCEL, 0, PARCEL.size)),
     )
     return [action for message in messages for action in vehicle.handle(Received(rsu, rsu, message), 0.0)]
 
@@ -34,7 +41,7 @@ def jobs(actions):
 
 @pytest.fixture
 def training():
-    vehicle = Vehicle(Courier(Chunks(1024), roaming=True), "vehicle:v", samples=7)
+    vehicle = Vehicle(Courier(Chunks(1024), roaming=True), EXPECTED, "vehicle:v", samples=7)
     attach(vehicle, "rsu:a")
     [job] = jobs(invite(vehicle, "rsu:a", 1))
     return vehicle, job
@@ -74,7 +81,7 @@ def test_an_overdue_job_delays_the_next_and_its_update_is_dropped(training):
 
 
 def test_under_asynchrony_it_keeps_its_work_until_that_is_too_stale():
-    vehicle = Vehicle(Courier(Chunks(1024), roaming=True), "vehicle:v", samples=7, grace=2)
+    vehicle = Vehicle(Courier(Chunks(1024), roaming=True), EXPECTED, "vehicle:v", samples=7, grace=2)
     attach(vehicle, "rsu:a")
     [job] = jobs(invite(vehicle, "rsu:a", 1))
     vehicle.handle(Moved(None), 0.0)
@@ -85,7 +92,7 @@ def test_under_asynchrony_it_keeps_its_work_until_that_is_too_stale():
 
 
 def test_it_tells_its_rsu_only_of_a_stay_that_has_changed_much():
-    vehicle = Vehicle(Courier(Chunks(1024), roaming=True), "vehicle:v", samples=7)
+    vehicle = Vehicle(Courier(Chunks(1024), roaming=True), EXPECTED, "vehicle:v", samples=7)
     vehicle.handle(Moved("rsu:a", 30.0), 0.0)
     assert notes(vehicle.handle(Received("rsu:a", "rsu:a", Beacon()), 1.0))[0][1].stay == 29
     assert notes(vehicle.handle(Moved("rsu:a", 22.0), 10.0)) == []

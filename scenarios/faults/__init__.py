@@ -1,0 +1,1 @@
+"""Faults in virtual time, and the invariants that must hold through them."""
