@@ -5,6 +5,7 @@ import functools
 import gzip
 import json
 import math
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
@@ -95,18 +96,25 @@ def _table(**settings):
     return lambda path: data_for(DataSettings(source=str(path), target="y", **settings), 1, private=False)
 
 
-def _cached_trace(path):
+def _load_trace(path):
     return load.load_trace(MobilitySettings(kind="trace", path=str(path)))
 
 
 def _trace(path):
     with mock.patch.object(load, "cached", lambda files, key, parse: parse()):
-        return _cached_trace(path)
+        return _load_trace(path)
 
 
-def _in_cache(path, count):
-    samples.gps(path, count)
-    _cached_trace(path)
+def _entry(path, count):
+    """`path` is a link to the cache's entry for a trace beside it."""
+    samples.gps(path.with_name("a.csv"), count)
+    _from_cache(path)
+    path.symlink_to(next(path.parent.glob("traces/*")))
+
+
+def _from_cache(path):
+    with mock.patch.dict(os.environ, ROADFED_CACHE=str(path.parent)):
+        return _load_trace(path.with_name("a.csv"))
 
 
 def _overridden(path):
@@ -233,7 +241,7 @@ FORMS = {
     ),
     "gpx": Form("a.gpx", samples.gpx, _trace, FEWER, _xml),
     "ns-2": Form("a.tcl", samples.ns2, _trace, FEWER),
-    "cached-trace": Form("a.csv", _in_cache, _cached_trace, ROWS),
+    "cached-trace": Form("entry", _entry, _from_cache, ROWS),
     "network": Form("a.net.xml", samples.network, read_frame, (1, 100_000)),
     "sites": Form(
         "a.csv",

@@ -26,6 +26,9 @@ with atheris.instrument_imports(include=OURS, enable_loader_override=False):
     from damage import with_a_value_changed
     from forms import FORMS
 
+    import learning.images
+    import learning.tabular.load  # noqa: F401 (these two are imported late, and would go unseen)
+
 
 def fuzz(name, seconds, out, scratch):
     """Never returns: libFuzzer ends the process."""
@@ -56,7 +59,9 @@ def fuzz(name, seconds, out, scratch):
 
     limits = [f"-max_total_time={seconds}", f"-timeout={TIMEOUT}", f"-rss_limit_mb={MEGABYTES}"]
     files = [f"-max_len={2 * path.stat().st_size + 1024}", f"-artifact_prefix={out}/fault-", str(corpus)]
-    atheris.Setup([name, "-print_final_stats=1", *limits, *files], test, custom_mutator=mutate)
+    atheris.Setup(
+        [name, "-print_final_stats=1", "-len_control=0", *limits, *files], test, custom_mutator=mutate
+    )
     atheris.Fuzz()
 
 
@@ -77,7 +82,7 @@ def main():
         with tempfile.TemporaryDirectory() as scratch, (out / "log").open("w") as log:
             if not (child := os.fork()):
                 os.dup2(log.fileno(), sys.stderr.fileno())
-                os.environ["ROADFED_CACHE"] = tempfile.tempdir = scratch
+                tempfile.tempdir = scratch
                 fuzz(name, options.seconds, out, Path(scratch))
             status = os.waitpid(child, 0)[1]
         runs = re.search(r"number_of_executed_units: (\d+)", (out / "log").read_text(errors="replace"))

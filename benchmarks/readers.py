@@ -9,7 +9,6 @@ of its own, and its seconds are CPU time. Linux only, for the memory.
 import argparse
 import logging
 import multiprocessing
-import os
 import re
 import tempfile
 import time
@@ -17,7 +16,6 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 from forms import FORMS
 
@@ -37,9 +35,9 @@ class Row:
 def rows(names: Iterable[str] = FORMS) -> Iterator[Row]:
     for name in names:
         for count in FORMS[name].sizes[1:]:
-            with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, ROADFED_CACHE=folder):
-                path = _apart(_write, name, Path(folder, "input"), count)
-                size = sum(file.stat().st_size for file in Path(folder, "input").rglob("*") if file.is_file())
+            with tempfile.TemporaryDirectory() as folder:
+                path = _apart(_write, name, Path(folder), count)
+                size = sum(file.lstat().st_size for file in Path(folder).rglob("*") if file.is_file())
                 yield _apart(_measure, name, path, count, size)
 
 

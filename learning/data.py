@@ -10,6 +10,7 @@ import numpy as np
 from learning import cifar, folders, idx
 from learning.arrays import Array
 from learning.errors import InputError, nearest
+from learning.files import reported
 from learning.given import Given
 from learning.npz import read_array, read_npz
 from learning.objects import read_object
@@ -22,6 +23,7 @@ SAMPLE = Path(__file__).parent / "sample" / "mnist.npz"
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
+@reported()
 def data_for(settings: DataSettings, seed: int, private: bool) -> DataSet:
     source, side = settings.source, settings.image_size
     path = Path(source)
@@ -59,6 +61,7 @@ def load_data(source: str, image_size: int | None = None, validation: int | None
     return assembled(source, parts, validation)
 
 
+@reported()
 def read_own(path: Path, shape: tuple[int, ...], outputs: int) -> Records:
     """A holder's own records: the training part of a file or a folder."""
     if not path.exists():

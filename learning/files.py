@@ -63,6 +63,17 @@ def open_bytes(path: Path, limit: int = MAX_STREAM_BYTES) -> Iterator[IO[bytes]]
 
 
 @contextmanager
+def reported() -> Iterator[None]:
+    """Even `Path.exists` raises, for a name that is too long or a folder that may not be entered."""
+    try:
+        yield
+    except OSError as error:
+        if not error.filename:
+            raise
+        raise InputError(f"{error.filename!s:.300}: {error.strerror}.") from error
+
+
+@contextmanager
 def _opened(path: Path, limit: int) -> Iterator[io.BufferedReader]:
     try:
         with path.open("rb") as file:

@@ -28,15 +28,32 @@ Batch = tuple[Array, Array]
 
 def openings_of(path: Path, head: str) -> list[Opening]:
     """Each row that could be the header, with its delimiter and line."""
-    found = []
+    found: list[Opening] = []
+    failure = None
     for delimiter in DELIMITERS:
-        with _rows(path, io.StringIO(head), delimiter) as rows:
-            for row in itertools.islice(rows, HEADER_WITHIN):
-                cells = list(map(str.strip, row))
-                if any(cells) and not (delimiter == " " and re.search(r"[^\W\d][,;\t|]\S", " ".join(cells))):
-                    headings = [" ".join(cell.strip("#\ufeff").split()) for cell in cells]
-                    found.append((delimiter, rows.line_num, headings))
-    return found
+        try:
+            with _rows(path, io.StringIO(head), delimiter) as rows:
+                for row in itertools.islice(rows, HEADER_WITHIN):
+                    found.append((delimiter, rows.line_num, row))
+        except InputError as error:
+            # To another table's delimiter, a long row is one cell that is too long.
+            failure = error
+    if failure and not found:
+        raise failure
+    for _, line, row in found:
+        if len(row) > MAX_COLUMNS:
+            raise InputError(
+                f"{path}, line {line} has {len(row)} columns; the limit is {MAX_COLUMNS}. "
+                "Save so wide a table as an .npz."
+            )
+    return [(mark, line, cells) for mark, line, row in found if (cells := _as_headings(row, mark))]
+
+
+def _as_headings(row: list[str], delimiter: str) -> list[str] | None:
+    cells = list(map(str.strip, row))
+    if not any(cells) or (delimiter == " " and re.search(r"[^\W\d][,;\t|]\S", " ".join(cells))):
+        return None
+    return [" ".join(cell.strip("#\ufeff").split()) for cell in cells]
 
 
 def batches(path: Path, lines: Iterable[str], layout: Layout, most: int) -> Iterator[Batch]:
@@ -44,11 +61,6 @@ def batches(path: Path, lines: Iterable[str], layout: Layout, most: int) -> Iter
     with _rows(path, lines, layout.delimiter) as rows:
         first = list(map(str.strip, next(row for row in rows if rows.line_num >= layout.line)))
         header, width, places = first if layout.headings else None, len(first), list(layout.places.values())
-        if width > MAX_COLUMNS:
-            raise InputError(
-                f"{path}, line {layout.line} has {width} columns; the limit is {MAX_COLUMNS}. "
-                "Save so wide a table as an .npz."
-            )
         batch, ends = [first], np.array([rows.line_num])
         while batch:
             kept = _mended(path, batch, ends, header, width, max(places) + 1)

@@ -9,24 +9,27 @@ import numpy as np
 import pandas as pd
 import safetensors
 import safetensors.numpy
-import tomlkit
 import torch
 
 from cloud.node import MODEL_FILE
 from learning.arrays import Array
 from learning.data import read_inputs
+from learning.documents import read_toml
 from learning.errors import InputError
+from learning.files import MAX_ARRAY_BYTES, read_bytes, reported
 from learning.given import PREFIX, Given
 from learning.models import build_model
 from learning.serial import outputs_of, with_weights
 from learning.tabular.recipe import Questions, Recipe
 from learning.text import read_text
+from roadfed import stored
 from roadfed.asking import LIVE_FILE, Service
-from roadfed.folder import RECIPE_FILE, read_summary
+from roadfed.folder import RECIPE_FILE
 
 BATCH = 256
 
 
+@reported()
 def predict(
     folder: str | os.PathLike[str],
     inputs: str | os.PathLike[str],
@@ -45,7 +48,9 @@ def predict(
         service = Service.of(folder)
         folder, shape, count = Path(service.folder), tuple(service.input_shape), service.outputs
     else:
-        summary = read_summary(folder)
+        summary = stored.finished_summary(folder)
+        if not (summary["input_shape"] and summary["outputs"]):
+            raise InputError(f'{folder} has no model: its run had training.algorithm = "none".')
         shape, count = tuple(summary["input_shape"]), summary["outputs"]
     questions = _from_table(folder, inputs) if (folder / RECIPE_FILE).exists() else None
     x = questions.x if questions else read_inputs(inputs, shape)
@@ -55,6 +60,11 @@ def predict(
             outputs, _ = thread.submit(asyncio.run, service.ask(rsu, x, broker)).result()
     else:
         outputs = _from_model(folder, x, count, model)
+    if not (is_sound := np.isfinite(outputs).all(axis=1)).all():
+        raise InputError(
+            f"The model of {folder} gives NaN or infinity for record {is_sound.argmin()} of {inputs}. "
+            "Its training diverged, or the record is far from any that it learnt from."
+        )
     if questions:
         return questions.answers(outputs)
     best = torch.tensor(outputs).softmax(1).max(1)
@@ -71,15 +81,16 @@ def _from_table(folder: Path, inputs: Path) -> Questions:
 
 
 def _from_model(folder: Path, x: Array, outputs: int, given: object) -> Array:
-    name = str(tomlkit.parse(read_text(folder / "scenario.toml")).unwrap()["model"]["name"])
+    scenario = folder / "scenario.toml"
+    if not (name := stored.by_dotted_key(read_toml(scenario), scenario).get("model.name")):
+        raise stored.damaged(scenario, "model.name is missing")
     if name.startswith(PREFIX) and given is None:
         raise InputError(f"The model of {folder} was the Python object {name}. Pass it to predict as model=.")
     name = name if given is None else Given.of(given)
     blank = build_model(name, x.shape[1:], outputs)
+    weights = read_bytes(folder / MODEL_FILE, MAX_ARRAY_BYTES)
     try:
-        model = with_weights(blank, safetensors.numpy.load((folder / MODEL_FILE).read_bytes())).eval()
-    except OSError as error:
-        raise InputError(f"{folder / MODEL_FILE}: {error.strerror}.") from error
-    except (safetensors.SafetensorError, RuntimeError) as error:
+        model = with_weights(blank, safetensors.numpy.load(weights)).eval()
+    except (safetensors.SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise InputError(f"{folder / MODEL_FILE} is damaged, or {name} has changed since the run.") from error
     return np.concatenate([outputs_of(model, part).numpy() for part in torch.from_numpy(x).split(BATCH)])

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from cloud.settings import TuneSettings
 from learning.documents import parse_toml, read_toml
 from learning.errors import InputError, nearest
+from learning.files import reported
 from learning.privacy.settings import PrivacySettings
 from learning.section import Section
 from learning.settings import AttackSettings, DataSettings, DefenceSettings, ModelSettings, TrainingSettings
@@ -26,6 +27,7 @@ from scenarios.settings import (
     OutageSettings,
     RadioSettings,
 )
+from scenarios.unread import warn_of_unread
 from vehicle_obu.settings import FleetSettings, is_profile_file, undotted
 
 # Overriding the first key sets aside the file's values of the others, which could only contradict it.
@@ -87,6 +89,7 @@ class Scenario(Section):
         return self._merged({"seed": self.seed, **values}, overrides, Path.cwd(), "")
 
     @classmethod
+    @reported()
     def _merged(
         cls, values: dict[str, Any], overrides: Mapping[str, Any], folder: Path, origin: str
     ) -> "Scenario":
@@ -128,11 +131,13 @@ class Scenario(Section):
                 (sections.setdefault(section, {}) if section else sections)[name] = _plain(value)
         try:
             context = {"folder_of": lambda key: Path.cwd() if key in given else folder}
-            return cls.model_validate(sections, context=context)
+            scenario = cls.model_validate(sections, context=context)
         except ValidationError as error:
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"]))
             raise InputError(where(key) + _explain(key, first)) from None
+        warn_of_unread(scenario, values if origin else (), given)
+        return scenario
 
     def changed(self, **sections: Mapping[str, Any]) -> "Scenario":
         """A copy with other values in these sections. They are not validated."""

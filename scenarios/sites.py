@@ -15,7 +15,7 @@ from rsu_edge.settings import MAX_RSUS, RsuSettings
 from scenarios import coordinates
 from scenarios.coordinates import DEGREES, METRES
 from scenarios.frame import Frame
-from scenarios.tracks import Tracks
+from scenarios.tracks import FOREVER, Tracks
 
 DEFAULT_COUNT = 20
 HEADINGS = {"id": ("id", "rsu id", "site id", "rsu", "site", "name"), **coordinates.HEADINGS}
@@ -40,6 +40,10 @@ def read_sites(settings: RsuSettings, tracks: Tracks | None = None, is_made_up: 
     if len(table.cells) > MAX_RSUS:
         raise InputError(f"{path} has {len(table.cells)} sites; the limit is {MAX_RSUS}.")
     xy = _metres(table, settings, tracks, is_made_up)
+    if not (is_near := (np.abs(xy) < FOREVER).all(axis=1)).all():
+        raise InputError(
+            f"{path}, line {table.cells.index[int(is_near.argmin())]} is too far out to be on the map."
+        )
     if "id" not in table.cells or (table.cells["id"] == "").all():
         return Sites.numbered(xy)
     names = table.cells["id"]

@@ -10,11 +10,13 @@ import numpy as np
 from learning.arrays import Array
 from learning.dates import Order
 from learning.errors import InputError, nearest
+from learning.files import reported
 from learning.tables import bare_width
 from scenarios.recordings import bare
 from scenarios.recordings.headed import read_headed
 from scenarios.recordings.rates import Rates
 from scenarios.recordings.units import UNITS
+from scenarios.tracks import FOREVER
 
 COLUMNS = ("time", "down", "up")
 MAX_INTERVALS = 10_000_000
@@ -29,6 +31,7 @@ class Throughput:
     up: Array
 
 
+@reported()
 def read_throughput(
     path: Path,
     upload_path: Path | None = None,
@@ -53,6 +56,11 @@ def read_throughput(
     else:
         down, up = read(path, without="up" if chosen.get("up") == chosen.get("down") else "")
     for file, direction, rates in ((path, "down", down), (upload_path or path, "up", up)):
+        if not (np.isfinite(rates.rate).all() and np.diff(rates.time).min() > 0 and rates.length < FOREVER):
+            raise InputError(
+                f"{file} spans more than 30 years, or has a step that takes no time. "
+                "Are all its times in the same units?"
+            )
         if not rates.rate.any():
             raise InputError(
                 f"{file}: every {direction}link rate is 0, so nothing could be sent. "

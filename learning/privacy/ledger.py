@@ -100,6 +100,8 @@ class Ledger:
                     f"{name} was opened on other terms: {key} was {was}, and is now {getattr(terms, key)}. "
                     "Go on as before, because a new ledger would spend the budget again."
                 )
+        if not all(0 < own.level <= terms.epsilon and 0 < own.until <= 1 for own in stored.charges):
+            raise InputError(f"{name} is damaged, so what {holder} has spent is unknown.")
         ledger.charges = stored.charges
         for number in range(len(stored.charges) if terms.noises_inputs else 0):
             if not (tranche := recall(missing := ledger._file(f"{number}.safetensors"))):

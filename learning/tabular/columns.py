@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from learning.arrays import Array
+from learning.parts import require_room
 from learning.tables import Table
 from learning.tabular.labels import places
 
@@ -52,14 +53,24 @@ def read_numbers(table: Table, names: Sequence[str]) -> dict[str, Array]:
     return dict(zip(names, table.numbers(*map(table.column, names), gaps=True).T, strict=True))
 
 
+def as_float32(table: Table, column: str, lines: Array, values: Array) -> Array:
+    """Targets on the model's scale, one for each line."""
+    if not (fits := np.abs(values) <= np.finfo(np.float32).max).all():
+        problem = "is too far from the other values to be learnt. Leave a missing value empty"
+        raise table.error(lines[fits.argmin()], column, problem)
+    return values.astype(np.float32)
+
+
 def inputs(table: Table, features: Sequence[Number | Category], numbers: dict[str, Array]) -> Array:
     """A missing number counts as the mean, and an unknown label as none of the known ones."""
+    width = sum(feature.width for feature in features)
+    require_room(str(table.path), len(table.cells), 4 * width, "Name fewer columns in data.features.")
     parts = []
     for feature in features:
         if isinstance(feature, Number):
             values = np.nan_to_num(feature.standardised(numbers[feature.name]))
-            parts.append(values.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS))
+            parts.append(values.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS).astype(np.float32))
         else:
             place = places(table.cells[table.column(feature.name)], feature.labels)
             parts.append(place[:, None] == np.arange(feature.width))
-    return np.column_stack(parts).astype(np.float32)
+    return np.column_stack(parts).astype(np.float32, copy=False)

@@ -8,7 +8,7 @@ from learning.records import DataSet, Groups, Records
 from learning.settings import DataSettings
 from learning.streams import stream
 from learning.tables import Table
-from learning.tabular.columns import Category, Number, inputs, read_numbers
+from learning.tabular.columns import Category, Number, as_float32, inputs, read_numbers
 from learning.tabular.labels import distinct, places, read_groups
 from learning.tabular.recipe import Recipe, Rows
 from learning.tabular.shares import test_count, validation_count
@@ -36,7 +36,9 @@ def plain_data(
     answer: Number | Category
     if regression:
         answer = _number(target, numbers[target][validation])
-        y = answer.standardised(numbers[target]).astype(np.float32)
+        lines = table.cells.index.to_numpy()
+        as_float32(table, target, lines, numbers[target])  # Errors are scaled back in float32.
+        y = as_float32(table, target, lines, answer.standardised(numbers[target]))
         records = Records(x, y, np.full(len(y), answer.deviation, np.float32))
     else:
         answer, y = _classes(table, target, validation, private)
@@ -85,7 +87,7 @@ def _split(table: Table, groups: Array, settings: DataSettings, seed: int) -> tu
 
 def _number(name: str, values: Array) -> Number:
     known = values[np.isfinite(values)]
-    if not len(known) or known.min() == known.max():
+    if not len(known) or known.min() == known.max() or not known.std():
         return Number(name=name, mean=known[0] if len(known) else 0, deviation=1)
     return Number(name=name, mean=known.mean(), deviation=known.std())
 

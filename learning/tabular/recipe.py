@@ -40,7 +40,7 @@ class Series(Stored):
 
     def questions(self, path: Path) -> Questions:
         table = read_columns(path, [name for name in (self.target, self.time, self.group) if name])
-        time, group = table.column(self.time), self.group and table.column(self.group)
+        time, group = table.column(self.time), table.column(self.group) if self.group else None
         readings = read_readings(table, table.column(self.target), time, group, self.dates, self.step_ms)
         last = np.flatnonzero(np.diff(readings.group, append=-1))
         slot = readings.slot[last] + 1

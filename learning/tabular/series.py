@@ -8,6 +8,7 @@ from learning.records import DataSet, Groups, Records
 from learning.settings import DataSettings
 from learning.streams import stream
 from learning.tables import Table
+from learning.tabular.columns import as_float32
 from learning.tabular.readings import WEEK, Readings, read_readings, span
 from learning.tabular.recipe import Recipe, Series
 from learning.tabular.shares import test_count, validation_count
@@ -18,6 +19,7 @@ def series_data(
     table: Table, target: str, time: str, group: str | None, settings: DataSettings, seed: int, private: bool
 ) -> DataSet:
     readings = read_readings(table, target, time, group, settings.dates)
+    as_float32(table, target, readings.line, readings.value)  # Errors are scaled back in float32.
     step, slot = readings.step, readings.slot
     lags = choose_lags(step, int(np.bincount(readings.group).max()))
     windows = readings.before(readings.group, slot, lags)
@@ -37,7 +39,8 @@ def series_data(
     def records(rows: Array) -> Records:
         encoded = encode(windows[rows], slot[rows], step, lags)
         y = (readings.value[rows] - encoded.origin) / encoded.scale
-        return Records(encoded.x, y.astype(np.float32), encoded.scale.astype(np.float32))
+        y = as_float32(table, target, readings.line[rows], y)
+        return Records(encoded.x, y, encoded.scale.astype(np.float32))
 
     layout = Series(
         target=target, time=time, group=group, dates=readings.times.order, step_ms=step, lags=lags

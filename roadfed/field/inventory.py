@@ -18,7 +18,7 @@ from roadfed.field.machine import Machine, is_loopback
 
 INVENTORY = "testbed.toml"
 LONGEST_IDENTITY = 64  # Of a certificate's common name, by RFC 5280.
-MOST_VEHICLES = 10_000
+MOST_VEHICLES, MOST_IN_ALL = 10_000, 100_000
 MACHINE_NAME = rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{LONGEST_IDENTITY - len('machine:') - 1}}}"
 MACHINE_KEYS = ("central", *Machine.model_fields)
 FORMS = {
@@ -92,6 +92,9 @@ def _inventory(values: dict[str, Any]) -> Inventory:
     if not (tables and isinstance(tables, dict) and all(isinstance(t, dict) for t in tables.values())):
         raise InputError("each machine needs a table of its own, headed [machines.NAME].")
     choices = _validated(Choices, values, "")
+    counts = [count for table in tables.values() if type(count := table.get("vehicles")) is int]
+    if sum(count for count in counts if 0 < count <= MOST_VEHICLES) > MOST_IN_ALL:
+        raise InputError(f"it has more than the limit of {MOST_IN_ALL} vehicles. Lower their numbers.")
     machines = {name: _machine(name, table) for name, table in tables.items()}
     if pair := _clash((name.lower(), name) for name in machines):
         raise InputError(f"the machines {pair} differ only in letter case. Rename one.")
@@ -176,14 +179,16 @@ def _check_nodes(inventory: Inventory) -> None:
 
 def _check_reach(inventory: Inventory) -> None:
     homes = {rsu: name for name, machine in inventory.machines.items() for rsu in machine.rsus}
+    unplaced = {rsu: name for rsu, name in homes.items() if inventory.machines[name].position is None}
     # A testbed without RSUs gets emulated ones, whose names only the scenario knows.
     for name, machine in inventory.machines.items() if homes else ():
-        for rsu in machine.reach or homes:
+        for rsu in machine.reach or ():
             if rsu not in homes:
                 raise InputError(f"machines.{name}.reach: {shown(rsu)} is no RSU. {nearest(rsu, homes)}")
-            if machine.locate == "gpsd" and inventory.machines[homes[rsu]].position is None:
+        for rsu in (machine.reach or unplaced) if machine.locate == "gpsd" else ():
+            if rsu in unplaced:
                 raise InputError(
-                    f"machines.{homes[rsu]} needs position = [latitude, longitude], because {name} finds "
+                    f"machines.{unplaced[rsu]} needs position = [latitude, longitude], because {name} finds "
                     "its RSUs by gpsd."
                 )
 

@@ -1,20 +1,22 @@
 """A run as its folder has it, finished or not. Nothing outside the folder is read."""
 
-import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-import tomlkit
 
+from learning.documents import MAX_TOML_BYTES, parse_toml, read_json
 from learning.errors import InputError
+from learning.files import open_bytes
+from learning.text import read_text
+from roadfed import stored
 from roadfed.endings import has_failed
-from roadfed.folder import read_summary
 from roadfed.reports.mapping import MAP_FILE
 from roadfed.reports.plots import MEASURES
 from roadfed.reports.progress import PROGRESS, has_died
@@ -27,7 +29,7 @@ COLUMNS = {
     "rounds": "round simulated_seconds accuracy loss mae attack_success_rate",
     "updates": "round vehicle rsu fate trust",
     "transfers": "sender receiver link direction bytes offset start end outcome",
-    "vehicles": "vehicle",
+    "vehicles": "vehicle attacker",
     "classes": "class records precision recall f1",
     "confusion": "actual predicted records",
     "relevance": "epsilon",
@@ -36,6 +38,12 @@ COLUMNS = {
     "rewards": "reward",
     "epsilon": "epsilon epsilon_realised",
 }
+FURTHER_NUMBERS = ("accuracy", "metric", "level", "validation_loss", "epsilon", "epsilon_realised")
+COUNTS = ("round", "bytes", "offset", "class", "records", "actual", "predicted")
+TIMES = ("simulated_seconds", "start", "end", "seconds")
+FRACTIONS = ("accuracy", "attack_success_rate", "precision", "recall", "f1")
+LARGEST = 2.0**53
+MAX_RUN_TABLE_BYTES = 16 * 2**30
 GUARD = re.compile(r"^'(?=[=+\-@\t\r])")
 
 
@@ -58,10 +66,10 @@ class Run:
             raise InputError(f"{folder} is not the folder of a run or a sweep: {why}.")
         # The progress first: it is removed only once the summary is there.
         self._files, self.state = folder / PROGRESS, "running"
-        self.summary: dict[str, Any] = self._json("summary.json") or {}
+        self.summary: dict[str, Any] = self._json("summary.json", stored.Progress) or {}
         beat = _modified(self._files / "summary.json") or _modified(folder / "scenario.toml")
         if (folder / "summary.json").exists():
-            self._files, self.state, self.summary = folder, "finished", read_summary(folder)
+            self._files, self.state, self.summary = folder, "finished", stored.finished_summary(folder)
         elif has_died(self.summary, time.time() - beat):
             self.state = "died"
 
@@ -72,26 +80,16 @@ class Run:
 
     @cached_property
     def toml(self) -> str:
-        try:
-            return (self.folder / "scenario.toml").read_text(encoding="utf-8")
-        except (OSError, ValueError) as error:
-            raise _damaged(self.folder / "scenario.toml", error) from error
+        return read_text(self.folder / "scenario.toml", MAX_TOML_BYTES)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """By dotted key. Not as a `Scenario`, since a value may have stood for a Python object."""
-        try:
-            sections = tomlkit.parse(self.toml).unwrap()
-        except tomlkit.exceptions.TOMLKitError as error:
-            raise _damaged(self.folder / "scenario.toml", error) from error
-        flat: dict[str, Any] = {}
-        for name, own in sections.items():
-            flat |= {f"{name}.{k}": v for k, v in own.items()} if isinstance(own, Mapping) else {name: own}
-        return flat
+        path = self.folder / "scenario.toml"
+        return stored.by_dotted_key(parse_toml(self.toml, path), path)
 
     @cached_property
     def map(self) -> dict[str, Any] | None:
-        return self._json(MAP_FILE)
+        return self._json(MAP_FILE, stored.Map)
 
     @cached_property
     def rounds(self) -> pd.DataFrame:
@@ -131,36 +129,72 @@ class Run:
             self._tables[name] = _table(self._files / f"{name}.csv", COLUMNS[name].split())
         return self._tables[name]
 
-    def _json(self, name: str) -> dict[str, Any] | None:
-        try:
-            return dict(json.loads((self._files / name).read_bytes()))
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError, TypeError) as error:
-            raise _damaged(self._files / name, error) from error
+    def _json(self, name: str, kind: type[stored.Stored]) -> dict[str, Any] | None:
+        with _unless_absent():
+            stored.checked(kind, values := read_json(self._files / name), self._files / name)
+            return values
+        return None
+
+
+@contextmanager
+def _unless_absent() -> Iterator[None]:
+    """A run removes its progress as it ends, so to look for a file first would not do."""
+    try:
+        yield
+    except InputError as error:
+        if not isinstance(error.__cause__, FileNotFoundError):
+            raise
 
 
 def _table(path: Path, needed: list[str]) -> pd.DataFrame:
+    with _unless_absent(), open_bytes(path, MAX_RUN_TABLE_BYTES) as file:
+        try:
+            # Names are kept as written: a vehicle may be called NA or 007.
+            table = pd.read_csv(
+                file,
+                dtype=dict.fromkeys(NAMES + WORDS, object),
+                keep_default_na=False,
+                na_values=[""],
+                low_memory=False,
+            )
+            return _typed(table, needed)
+        except (ValueError, OverflowError) as error:
+            raise stored.damaged(path, error) from error
     numbers = [column for column in needed if column not in NAMES + WORDS]
-    try:
-        # Names are kept as written: a vehicle may be called NA or 007.
-        table = pd.read_csv(
-            path,
-            dtype=dict.fromkeys(NAMES + WORDS, object),
-            keep_default_na=False,
-            na_values=[""],
-            low_memory=False,
-        )
-        if missing := [column for column in needed if column not in table]:
-            raise ValueError(f"it has no column {missing[0]}")
-        for column in table.columns.intersection(list(NAMES)):
+    return pd.DataFrame(columns=needed).astype(dict.fromkeys(numbers, float))
+
+
+def _typed(table: pd.DataFrame, needed: list[str]) -> pd.DataFrame:
+    if missing := [column for column in needed if column not in table]:
+        raise ValueError(f"it has no column {missing[0]}")
+    if not isinstance(table.index, pd.RangeIndex):
+        raise ValueError("its rows have more cells than its header")
+    for column in table.columns.intersection([*needed, *NAMES, *FURTHER_NUMBERS]):
+        if column in NAMES:
             names = table[column].fillna("")
             table[column] = names.map({name: unguarded(name) for name in names.unique()})
-        return table.assign(**{column: pd.to_numeric(table[column]) for column in numbers})
-    except FileNotFoundError:
-        return pd.DataFrame(columns=needed).astype(dict.fromkeys(numbers, float))
-    except (OSError, ValueError) as error:
-        raise _damaged(path, error) from error
+        elif column not in WORDS:
+            table[column] = _numbers(column, table[column])
+    return table
+
+
+def _numbers(column: str, cells: "pd.Series[Any]") -> "pd.Series[Any]":
+    values = pd.to_numeric(cells, errors="coerce").to_numpy(float)
+    kind: type
+    if column == "attacker":
+        sound, kind = np.isin(values, (0, 1)), bool
+    elif column in COUNTS:
+        sound, kind = (values >= 0) & (values <= LARGEST) & (values == np.floor(values)), np.int64
+    elif column in TIMES:
+        sound, kind = np.abs(values) <= LARGEST, float
+    elif column in FRACTIONS:
+        sound, kind = (np.abs(values) <= 1 + 1e-6) | cells.isna().to_numpy(), float
+    else:
+        sound, kind = ~np.isnan(values) | cells.isna().to_numpy(), float
+    if not sound.all():
+        row = int(sound.argmin())
+        raise ValueError(f'{column} is "{cells.iloc[row]!s:.40}" in line {row + 2}'.replace('"nan"', "empty"))
+    return pd.Series(values.astype(kind))
 
 
 def _modified(path: Path) -> float:
@@ -168,7 +202,3 @@ def _modified(path: Path) -> float:
         return path.stat().st_mtime
     except OSError:
         return 0.0
-
-
-def _damaged(path: Path, error: Exception) -> InputError:
-    return InputError(f"{path} is not as the run wrote it: {str(error).strip().rstrip('.')}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from learning.dates import OrderError
 from learning.errors import InputError
-from learning.files import open_bytes
+from learning.files import open_bytes, reported
 from learning.tables import NoRowsError
 from scenarios.frame import Frame
 from scenarios.settings import MobilitySettings
@@ -23,6 +23,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".log", ".plt", ".gpx")
 NOT_A_TRACE = re.compile(r"[._~]|readme|licen[cs]e|copying", re.IGNORECASE)
 
 
+@reported()
 def load_trace(settings: MobilitySettings) -> Tracks:
     path = Path(str(settings.path))
     form = "folder" if path.is_dir() else _form(path)

@@ -14,6 +14,7 @@ from learning.errors import InputError
 from learning.text import open_text
 from scenarios.traces.fixes import Fixes
 from scenarios.tracks import MAX_POSITIONS
+from vehicle_obu.settings import MAX_VEHICLES
 
 COMMAND = re.compile(
     r"""\s*(?:\$ns_?\s+at\s+(?P<time>\S+)\s+["{]\s*)?\\?\$\w+\((?P<node>\d{1,18})\)\s+"""
@@ -69,9 +70,11 @@ def read_ns2(path: Path, activity: Path | None, fixes: Fixes) -> None:
     routes = [(node, np.array(_route(node))) for node in nodes.values()]
     end = max(max([route[-1, 0], *(time for time, _ in node.switches)]) for node, route in routes)
     for node, route in routes:
+        times, *axes = np.ascontiguousarray(route.T)
         for start, stop in node.spells(end):
-            edges = [[t, *(np.interp(t, route[:, 0], axis) for axis in route.T[1:])] for t in (start, stop)]
-            rows = np.vstack([edges[0], route[(start < route[:, 0]) & (route[:, 0] <= stop)], edges[1]])
+            edges = [[t, *(np.interp(t, times, axis) for axis in axes)] for t in (start, stop)]
+            inside = slice(*np.searchsorted(times, [start, stop], side="right"))
+            rows = np.vstack([edges[0], route[inside], edges[1]])
             fixes.extend(np.full(len(rows), fixes.number(node.name)), rows[:, 0], rows[:, 1:])
         starts = {start for start, _ in node.spells(end)}
         fixes.stops[node.name] = [stop for _, stop in node.spells(end) if stop not in starts]
@@ -96,6 +99,8 @@ def _read(path: Path, nodes: dict[int, Node]) -> None:
             if line > MAX_POSITIONS:
                 raise InputError(f"{path} has more than the limit of {MAX_POSITIONS} lines.")
             node = nodes.get(number) or nodes.setdefault(number, Node(str(number)))
+            if len(nodes) > MAX_VEHICLES:
+                raise InputError(f"{path} has more than the limit of {MAX_VEHICLES} vehicles.")
             node.name = (found["name"] or "").strip() or node.name
             if verb == "setdest":
                 node.moves.extend((time, *values))
@@ -123,8 +128,10 @@ def _is_sampled(nodes: list[Node]) -> bool:
 
 def _add_samples(node: Node, fixes: Fixes) -> None:
     moves = np.frombuffer(node.moves).reshape(-1, 4)
+    moves = moves[np.argsort(moves[:, 0], kind="stable")]
+    times = moves[:, 0].copy()
     for start, stop in node.spells(math.inf):
-        if len(rows := moves[(start <= moves[:, 0]) & (moves[:, 0] <= stop)]):
+        if len(rows := moves[np.searchsorted(times, start) : np.searchsorted(times, stop, side="right")]):
             fixes.extend(np.full(len(rows), fixes.number(node.name)), rows[:, 0], rows[:, 1:3])
 
 

@@ -79,6 +79,8 @@ def read_frame(network: Path) -> Frame | None:
         return None
     try:
         east, north = map(float, location.get("netOffset", "0,0").split(",")[:2])
+        if not math.isfinite(east + north):
+            raise ValueError("its netOffset is not finite")
         pyproj.Proj(location["projParameter"])
     except (ValueError, pyproj.exceptions.ProjError) as error:
         raise InputError(f"{network} has a <location> that cannot be used: {error}.") from error
