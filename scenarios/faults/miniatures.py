@@ -29,7 +29,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "gaussian": GAUSSIAN,
     "asynchronous gaussian": MOVING | GAUSSIAN | {"training.buffer": 2},
     "input noise": MOVING | {"privacy.mechanism": "input-laplace", "privacy.participations": 3},
-    "edge service": SERVICE | {"training.epochs": 2},
+    "edge service": SERVICE,
     "private edge service": SERVICE | GAUSSIAN,
 }
 

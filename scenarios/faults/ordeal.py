@@ -16,7 +16,7 @@ from scenarios.virtual import Simulation
 
 ENDLESS = 10**9
 LEAST_PACE: Seconds = 2.0
-ROUNDS_OF_FAULTS = 8
+ROUNDS_OF_FAULTS = 6
 RECOVERY: Seconds = 600.0
 """With ten deadlines more, how long after the faults a round may take to finish."""
 

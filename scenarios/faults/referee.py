@@ -125,6 +125,7 @@ class _Models:
             match action:
                 case Record(RoundEnded(alarm=True)) if isinstance(node, Cloud):
                     self._latest = node.state, node.sent
+                    self._made.add(node.sent)
                 case Send(message=Chunk(piece=piece)) if address == CLOUD:
                     _require(piece.parcel in self._latest, "the cloud has gone back to an earlier model")
                 case Send(to=rsu, message=Offer(note=Open(plan))):
