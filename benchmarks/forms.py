@@ -199,8 +199,8 @@ def _json(path):
 
 ROWS, FEWER = (9, 20_000, 400_000), (9, 10_000, 200_000)
 SERIES = _table(time="when", group="junction")
-RUN_FILES = ("summary.json", "scenario.toml", "map.json")
-RUN_TABLES = ("rounds", "updates", "vehicles", "classes", "confusion")
+COMPARED = ("summary.json", "scenario.toml", "rounds.csv")
+ONLY_REPORTED = ("map.json", "updates.csv", "vehicles.csv", "classes.csv", "confusion.csv")
 
 FORMS = {
     "idx": Form("train-images-idx3-ubyte", samples.idx, _source(1), (4, 3000, 60_000), Path.read_bytes),
@@ -277,10 +277,8 @@ FORMS = {
         for file in ("summary.json", "scenario.toml", "model.safetensors")
     },
     "run-transfers.csv": Form("transfers.csv", _run_folder, _report, (1, 1000, 20_000), _csv()),
-    **{
-        f"run-{file}": Form(file, _run_folder, _report_and_comparison, (1,))
-        for file in (*RUN_FILES, *(f"{name}.csv" for name in RUN_TABLES))
-    },
+    **{f"run-{file}": Form(file, _run_folder, _report_and_comparison, (1,)) for file in COMPARED},
+    **{f"run-{file}": Form(file, _run_folder, _report, (1,)) for file in ONLY_REPORTED},
     "sweep.csv": Form("sweep.csv", _sweep_folder, _report, (2, 5, 100)),
     "sweep.json": Form("sweep.json", _sweep_folder, _report, (2,)),
     "message": Form(

@@ -46,7 +46,8 @@ def read_byte_log(path: Path) -> Rates:
     """Ghent's `epoch elapsed_ms lat lon bytes interval_ms`: the bytes that came since the row before."""
     table = read_table(path, _numbered(elapsed=2, bytes=5, interval=6))
     rows = np.column_stack([amounts(table, column) for column in table.cells.columns])
-    elapsed, received, interval = np.unique(rows[np.isfinite(rows).all(axis=1) & (rows[:, 2] > 0)], axis=0).T
+    takes_time = rows[:, 2].round(6) > 0
+    elapsed, received, interval = np.unique(rows[np.isfinite(rows).all(axis=1) & takes_time], axis=0).T
     if len(elapsed) < 2 or np.median(np.abs(np.diff(elapsed) / interval[1:] - 1)) > 0.01:
         raise InputError(f"{path} has six columns, but the sixth is not the step of the second. {ADVICE}")
     return Rates(np.append(0, np.cumsum(interval)) / 1000, 1000 * received / interval)

@@ -87,3 +87,21 @@ def test_a_trace_past_the_limit_is_refused(trace, monkeypatch):
     monkeypatch.setattr("scenarios.traces.fixes.MAX_POSITIONS", 2)
     with pytest.raises(InputError, match="limit of 2 positions"):
         trace(fcd(*((t, car(t, "limited")) for t in range(3))))
+
+
+@pytest.mark.parametrize("root", ["fcd-export", "gpx"])
+@pytest.mark.parametrize(
+    ("head", "body", "message"),
+    [
+        ('<!DOCTYPE a [<!ENTITY b "ha"><!ENTITY c "&b;&b;">]>', "&c;", "entities .* are not read"),
+        ('<!DOCTYPE a [<!ATTLIST a b CDATA "ha">]>', "<a/>", "default attributes are not read"),
+        ("", "<a>" * 32, "nested deeper than the limit of 32"),
+        ("", '<a/><a b="' + "c" * 2**21, "longer than the limit of 1 MiB"),
+        ("", "<a>" + "c" * 2**21, "longer than the limit of 1 MiB"),
+    ],
+    ids=["entities", "defaults", "depth", "attribute", "text"],
+)
+def test_xml_that_asks_for_much_is_refused(trace, monkeypatch, root, head, body, message):
+    monkeypatch.setattr("scenarios.traces.markup.MAX_STRETCH", 2**20)
+    with pytest.raises(InputError, match=f"line 2: .*{message}"):
+        trace(f"<?xml version='1.0'?>\n{head}<{root}>{body}</{root}>")
