@@ -10,40 +10,14 @@ import argparse
 import copy
 import statistics
 import time
-import warnings
 
-import torch
-from opacus import PrivacyEngine
-from torch.utils.data import DataLoader, TensorDataset
+from rivals.with_opacus import private_epoch
 
 from learning.cores import single_threaded_torch
 from roadfed import Scenario, Task
 from scenarios.cast import Cast
 
 RECORDS, REPEATS = 6000, 5
-
-
-def opacus_epoch(body, x, y, batch, mode):
-    model = copy.deepcopy(body).train()
-    made = PrivacyEngine().make_private(
-        module=model,
-        optimizer=torch.optim.SGD(model.parameters(), lr=0.05),
-        criterion=torch.nn.CrossEntropyLoss(),
-        data_loader=DataLoader(TensorDataset(x, y), batch),
-        noise_multiplier=1.0,
-        max_grad_norm=1.0,
-        grad_sample_mode=mode,
-    )
-    model, optimiser, loss = *made[:2], made[2] if mode == "ghost" else torch.nn.CrossEntropyLoss()
-
-    def epoch():
-        for _ in range(round(RECORDS / batch)):
-            rows = (torch.rand(RECORDS) < batch / RECORDS).nonzero()[:, 0]
-            optimiser.zero_grad()
-            loss(model(x[rows]), y[rows]).backward()
-            optimiser.step()
-
-    return epoch
 
 
 def compare(mnist, name, batch):
@@ -53,23 +27,24 @@ def compare(mnist, name, batch):
     trainer, task = learner.trainer, Task("v0", 1, learner.initial_state, 1, batch, 0.05, 0.0)
     x, y = trainer.encoded(trainer.records).batch(trainer.shards["v0"])
     sides = {"roadfed": lambda: trainer.train([task])}
-    sides |= {mode: opacus_epoch(trainer.body, x, y, batch, mode) for mode in ("hooks", "ghost")}
+    for mode in ("hooks", "ghost"):
+        sides[mode] = private_epoch(copy.deepcopy(trainer.body).train(), x, y, batch, mode)
     seconds = {side: [] for side in sides}
     for _ in range(REPEATS):
         for side, epoch in sides.items():
             began = time.perf_counter()
             epoch()
             seconds[side].append(time.perf_counter() - began)
-    ours, *theirs = medians = [statistics.median(own) for own in seconds.values()]
-    shown = ", ".join(f"{side} {median:.3f} s" for side, median in zip(sides, medians, strict=True))
-    print(f"{name}, batch {batch}: {shown}; {min(theirs) / ours:.1f} times as fast", flush=True)
+    shown = ", ".join(f"{side} {statistics.median(own):.3f} s" for side, own in seconds.items())
+    ratios = [min(theirs) / ours for ours, *theirs in zip(*seconds.values(), strict=True)]
+    spread = f"{statistics.median(ratios):.2f}x ours ({min(ratios):.2f} to {max(ratios):.2f})"
+    print(f"An epoch of gaussian on one thread, {name}, batch {batch}: {shown}; {spread}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mnist")
     mnist = parser.parse_args().mnist
-    warnings.simplefilter("ignore")
     with single_threaded_torch():
         for name in ("oriented-gradients", "mlp", "lenet5"):
             for batch in (32, 256):

@@ -1,14 +1,16 @@
 """What one pass through a model shows about its cost and its habits."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 
+from learning.adapting import Adapting, to_channels_last
 from learning.arrays import Array
-from learning.streams import torch_seeded
+from learning.streams import torch_seeded, torch_state
 
 PROBE = 2
 EDGE_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -27,9 +29,12 @@ class Anatomy:
     draws_randomly: bool
     takes_one_record: bool
     """Whether it can train on a batch of one. Batch norm cannot, nor can a forward that squeezes."""
+    takes_channels_last: bool
+    """Whether it has convolutions, and gives the same scores with their images in the faster layout."""
 
 
 def examine(model: nn.Module, input_shape: tuple[int, ...]) -> Anatomy:
+    takes_channels_last = _takes_channels_last(model, input_shape)
     model = copy.deepcopy(model).train()
     multiplies = activations = 0
     names = {layer: f"{name}.weight".lstrip(".") for name, layer in model.named_modules()}
@@ -54,9 +59,9 @@ def examine(model: nn.Module, input_shape: tuple[int, ...]) -> Anatomy:
     for layer in model.modules():
         layer.register_forward_hook(count)
     with torch_seeded(0), torch.no_grad():
-        before = torch.get_rng_state()
+        before = torch_state()
         model(torch.zeros(PROBE, *input_shape))
-        draws_randomly = not torch.equal(before, torch.get_rng_state())
+        draws_randomly = torch_state() != before
     return Anatomy(
         parameters=sum(p.numel() for p in model.parameters()),
         # A multiply and an add, and the backward pass costs twice the forward one.
@@ -65,7 +70,25 @@ def examine(model: nn.Module, input_shape: tuple[int, ...]) -> Anatomy:
         last_layer=last_layer,
         draws_randomly=draws_randomly,
         takes_one_record=takes_one_record,
+        takes_channels_last=takes_channels_last,
     )
+
+
+def _takes_channels_last(model: nn.Module, input_shape: tuple[int, ...]) -> bool:
+    def scores(layout: Callable[[nn.Module], nn.Module], training: bool) -> torch.Tensor:
+        own = layout(copy.deepcopy(model).train(training))
+        with torch_seeded(0), torch.enable_grad(), Adapting():
+            result: torch.Tensor = own(torch.rand(PROBE, *input_shape))
+            result.sum().backward()
+        return result
+
+    try:
+        return any(isinstance(layer, nn.Conv2d) for layer in model.modules()) and all(
+            torch.allclose(scores(to_channels_last, mode), scores(lambda own: own, mode), 1e-2, 1e-3)
+            for mode in (False, True)
+        )
+    except Exception:  # The model's faults come out in its trial, in the layout that it was written for.
+        return False
 
 
 def shares_parameters(model: nn.Module) -> bool:

@@ -1,22 +1,49 @@
 """Training several vehicles in one pass, each from its own weights and on its own batches."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from learning.arrays import Array, Arrays
+from learning.deferred import Deferred
 from learning.loss import losses
 from learning.records import Records
 from learning.stacked import Pass
 from learning.task import Gate, Lesson, Task, descend
 from learning.tracing import CohortForm
 
-Stacks = dict[str, torch.Tensor]
+Stacks = dict[str, Tensor]
+
+STRETCH_ROWS = 100
+"""Each vehicle's records are fetched about so many at a time."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive steps of the same vehicles, whose short batches are padded with rows of no weight."""
+
+    rows: Array
+    """`[vehicles, steps, batch]`"""
+    lengths: Array
+    """`[vehicles, steps]`: how many of those rows are real."""
+
+    @property
+    def shares(self) -> Array:
+        """`[steps, vehicles, batch]`: each row's share of its vehicle's loss."""
+        lengths = self.lengths.T[:, :, None]
+        return np.ascontiguousarray((np.arange(self.rows.shape[2]) < lengths) / lengths, np.float32)
 
 
 def train_cohort(
-    form: CohortForm, records: Records, lessons: Sequence[Lesson], gate: Gate | None = None
+    form: CohortForm,
+    records: Records,
+    lessons: Sequence[Lesson],
+    gate: Gate | None = None,
+    device: str = "cpu",
 ) -> list[Arrays]:
     """Train `lessons`, which share their optimiser's settings and come longest first.
 
@@ -24,42 +51,53 @@ def train_cohort(
     """
     task = lessons[0].task
     stacks = {
-        name: torch.from_numpy(np.stack([it.task.state[name] for it in lessons])) for name in task.state
+        name: torch.from_numpy(np.stack([it.task.state[name] for it in lessons])).to(device)
+        for name in task.state
     }
     all_velocities = {name: torch.zeros_like(stacks[name]) for name in form.trainable if task.momentum}
-    generators = [torch.Generator().manual_seed(lesson.seed) for lesson in lessons]
+    generators = [np.random.default_rng(lesson.seed) for lesson in lessons] if form.drops else None
     by_autograd = [name for name in form.trainable if name not in form.dense]
-    vehicles = 0
+    first = None if gate or task.momentum or task.weight_decay else form.first
 
-    for epoch, longest in enumerate(lessons[0].epochs):
-        for number in range(len(longest)):
-            batches = [it.epochs[epoch][number] for it in lessons if number < len(it.epochs[epoch])]
-            if len(batches) != vehicles:
-                vehicles = len(batches)
-                values = {name: stack[:vehicles] for name, stack in stacks.items()}
-                velocities = {name: stack[:vehicles] for name, stack in all_velocities.items()}
-            weights = values | {name: gate(name, values[name]) for name in form.trainable} if gate else values
-            leaves = [weights[name].requires_grad_() for name in by_autograd]
-            rows, shares = _padded(batches)
-            x, y = records.batch(rows)
-            step = Pass(weights, [len(batch) for batch in batches], generators[:vehicles])
-            loss = losses(form(step, x).flatten(0, 1), y.flatten()).dot(shares)
-            outputs = [output for _, _, output in step.products]
-            gradients = torch.autograd.grad(loss, leaves + outputs, allow_unused=True)
-            with torch.no_grad():
-                for name, gradient in zip(by_autograd, gradients, strict=False):
-                    if gradient is not None:
-                        descend(values[name], gradient, velocities.get(name), task, task.rate(epoch))
-                _descend_dense(step, gradients[len(leaves) :], values, velocities, task, task.rate(epoch))
+    for epoch in range(len(lessons[0].epochs)):
+        rate = task.rate(epoch)
+        for stretch in _stretches([lesson.epochs[epoch] for lesson in lessons]):
+            vehicles, steps, batch = stretch.rows.shape
+            values = {name: stack[:vehicles] for name, stack in stacks.items()}
+            velocities = {name: stack[:vehicles] for name, stack in all_velocities.items()}
+            xs, ys = records.batch(stretch.rows, device)
+            deferred = {}
+            if first and Deferred.pays(values[first], steps, batch):
+                deferred[first] = Deferred(values[first], xs.flatten(3), rate)
+            all_shares = torch.from_numpy(stretch.shares).to(device).flatten(1)
+            for x, y, shares, lengths in zip(
+                xs.unbind(1),
+                ys.transpose(0, 1).flatten(1),
+                all_shares,
+                stretch.lengths.T.tolist(),
+                strict=True,
+            ):
+                gated = {name: gate(name, values[name]) for name in form.trainable} if gate else {}
+                known = {name: layer.outputs() for name, layer in deferred.items()}
+                step = Pass(values | gated, lengths, generators, known)
+                leaves = [step.weights[name].requires_grad_() for name in by_autograd]
+                each = losses(form(step, x).flatten(0, 1), y)
+                outputs = [output for _, _, output in step.products]
+                gradients = torch.autograd.grad(each.dot(shares), leaves + outputs, allow_unused=True)
+                with torch.no_grad():
+                    descend(values, dict(zip(by_autograd, gradients, strict=False)), velocities, task, rate)
+                    _descend_dense(step, gradients[len(leaves) :], values, velocities, deferred, task, rate)
 
-    return [{name: stack[place].numpy() for name, stack in stacks.items()} for place in range(len(lessons))]
+    trained = {name: stack.cpu().numpy() for name, stack in stacks.items()}
+    return [{name: stack[place, ...] for name, stack in trained.items()} for place in range(len(lessons))]
 
 
 def _descend_dense(
     step: Pass,
-    gradients: Sequence[torch.Tensor | None],
+    gradients: Sequence[Tensor | None],
     values: Stacks,
     velocities: Stacks,
+    deferred: dict[str, Deferred],
     task: Task,
     rate: float,
 ) -> None:
@@ -68,8 +106,10 @@ def _descend_dense(
     for (name, inputs, _), gradient in zip(step.products, gradients, strict=True):
         if gradient is None:
             continue
+        if name in deferred:
+            deferred[name].descend(gradient)
         # A layer that is used twice decays once.
-        if task.momentum:
+        elif task.momentum:
             velocities[name].baddbmm_(gradient.mT, inputs, beta=1 if name in moved else task.momentum)
         else:
             decay = 1 if name in moved else 1 - rate * task.weight_decay
@@ -81,12 +121,20 @@ def _descend_dense(
         values[name].add_(velocities[name], alpha=-rate)
 
 
-def _padded(batches: list[Array]) -> tuple[Array, torch.Tensor]:
-    """Rows `[vehicles, longest batch]`, and each one's share of its vehicle's loss (none for padding)."""
-    rows = np.empty((len(batches), max(map(len, batches))), np.int64)
-    shares = np.zeros(rows.shape, np.float32)
-    for place, batch in enumerate(batches):
-        rows[place] = batch[0]
-        rows[place, : len(batch)] = batch
-        shares[place, : len(batch)] = 1 / len(batch)
-    return rows, torch.from_numpy(shares.ravel())
+def _stretches(epochs: Sequence[list[Array]]) -> Iterator[Stretch]:
+    """One epoch of each vehicle, as its batches. Only a vehicle's last batch may be short."""
+    lengths = np.zeros((len(epochs), len(epochs[0])), np.int64)
+    for own, batches in zip(lengths, epochs, strict=True):
+        own[: len(batches)] = list(map(len, batches))
+    shapes = zip(np.count_nonzero(lengths, axis=0).tolist(), lengths.max(axis=0).tolist(), strict=True)
+    start = 0
+    for (vehicles, batch), alike in itertools.groupby(shapes):
+        end, most = start + len(list(alike)), max(STRETCH_ROWS // batch, 1)
+        while start < end:
+            stop = min(start + most, end)
+            rows = np.empty((vehicles, (stop - start) * batch), np.int64)
+            for own, batches in zip(rows, epochs, strict=False):
+                real = np.concatenate(batches[start:stop])
+                own[: len(real)], own[len(real) :] = real, real[0]
+            yield Stretch(rows.reshape(vehicles, -1, batch), lengths[:vehicles, start:stop])
+            start = stop

@@ -9,6 +9,8 @@ from typing import TypeVar
 import torch
 from threadpoolctl import threadpool_limits
 
+from learning.heap import reusing_memory
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -37,7 +39,7 @@ def single_threaded_torch() -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with threadpool_limits(1, "blas"):
+        with threadpool_limits(1, "blas"), reusing_memory():
             yield
     finally:
         torch.set_num_threads(before)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from learning.algorithm import Algorithm
 from learning.anatomy import weights_of
@@ -14,11 +15,13 @@ def weighted_mean(items: Sequence[Arrays], weights: Sequence[float]) -> Arrays:
     """Summed in double precision, so that an array which nobody changed comes back exactly."""
     mean = {}
     for name, like in items[0].items():
-        total, term = np.zeros(like.shape), np.empty(like.shape)
+        total, term = (torch.zeros(like.shape, dtype=torch.float64, device="cpu") for _ in range(2))
+        widened = term.numpy()
         for item, weight in zip(items, weights, strict=True):
-            total += np.multiply(item[name], weight, out=term, dtype=np.float64)
-        total /= sum(weights)
-        mean[name] = np.asarray(total if like.dtype.kind == "f" else np.rint(total), like.dtype)
+            widened[...] = item[name]
+            total.add_(term, alpha=weight)
+        exact = total.div_(sum(weights)).numpy()
+        mean[name] = np.asarray(exact if like.dtype.kind == "f" else np.rint(exact), like.dtype)
     return mean
 
 

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 import numpy as np
 import safetensors.numpy
-import torch
 
 from learning import plugins
 from learning.algorithm import Algorithm
@@ -15,6 +14,7 @@ from learning.arrays import Array, Arrays
 from learning.attacks.adversary import Adversary
 from learning.defences.choice import build_defence, defence_kind
 from learning.defences.defence import Defence
+from learning.devices import choose_device
 from learning.errors import InputError
 from learning.fedavg import FedAvg
 from learning.models import build_model, load_weights
@@ -87,9 +87,11 @@ class Learner:
         model = build_model(settings.model.name, data.input_shape, data.outputs, settings.seed)
         if settings.model.weights:
             load_weights(model, settings.model.weights)
+        device = choose_device(training.device)
         with plugins.blamed_on(training.step or settings.model.name, "training the model"):
-            self.trainer = Trainer(model, data.train, self.shards, settings.seed, why_serial, _step(settings))
-        self.trainer.device = _device(training, is_live=not seeded)
+            self.trainer = Trainer(
+                model, data.train, self.shards, settings.seed, why_serial, _step(settings), device
+            )
         if not self.trainer.anatomy.takes_one_record and min(training.batch_size, max(map(len, shards))) == 1:
             raise InputError(
                 f"{settings.model.name} cannot train on one record at a time, and every batch has one."
@@ -219,16 +221,6 @@ def _step(settings: Settings) -> LocalStep | None:
     if not isinstance(step, LocalStep):
         raise InputError(f"{spec} must be a subclass of roadfed.LocalStep.")
     return step
-
-
-def _device(training: TrainingSettings, is_live: bool) -> str:
-    """Virtual runs keep to the CPU unless asked, because there they give the same model every time."""
-    if training.device == "cuda" and not torch.cuda.is_available():
-        raise InputError(
-            'training.device is "cuda", and PyTorch finds no CUDA device here. Set it to "auto".'
-        )
-    wants = training.device == "cuda" or (training.device == "auto" and is_live)
-    return "cuda" if wants and torch.cuda.is_available() else "cpu"
 
 
 def _coping(settings: Settings, copes: bool, moving: bool) -> TrainingSettings:

@@ -16,7 +16,7 @@ from learning.anatomy import EDGE_LAYERS, TRANSPOSED_LAYERS, shares_parameters, 
 from learning.arrays import Array, Arrays
 from learning.ballot import ballots
 from learning.errors import InputError
-from learning.ranking import deal, rank, threshold, vote
+from learning.ranking import deal, keep_top, rank, vote
 from learning.settings import TrainingSettings
 from learning.streams import stream
 from learning.task import Task
@@ -46,6 +46,9 @@ class RankVote(Algorithm):
         self.ballots = ballots({name: len(s) for name, s in drawn.items()}, settings.keep, settings.rank_bits)
         self._first_ranking = self._ranked(drawn)
         self._decode = functools.lru_cache(maxsize=2)(self._decode_afresh)
+        self._fixed_on: Callable[[str, str], torch.Tensor] = functools.cache(
+            lambda name, device: torch.from_numpy(self.fixed_weights[name]).to(device)
+        )
 
     def initial_state(self) -> Arrays:
         return {**self.blank_update(), VERSION: np.array(0, np.int64)}
@@ -96,23 +99,32 @@ class RankVote(Algorithm):
         )
 
     def _masked_weights(self, name: str, values: torch.Tensor) -> torch.Tensor:
-        weights = torch.from_numpy(self.fixed_weights[name])
+        # Private steps are on the CPU, wherever the others are.
+        device = "cpu" if self.trainer.private_steps else self.trainer.device
+        weights = self._fixed_on(name, device)
         scores = (values * weights).contiguous()
-        for own in scores:
-            own.ge_(threshold(own.numpy().ravel(), self.ballots[name].cut))
+        keep_top(scores.flatten(1), self.ballots[name].cut, device)
         return scores.mul_(weights)
 
     def local_steps(self, tasks: Sequence[Task]) -> list[Arrays]:
         return self.edge_popup(tasks, self._ranked)
 
     def _ranked(self, scores: Arrays) -> Arrays:
-        return {name: ballot.pack(rank(scores[name])) for name, ballot in self.ballots.items()}
+        return {
+            name: ballot.pack(rank(scores[name], self.trainer.device))
+            for name, ballot in self.ballots.items()
+        }
 
     def partial(self, state: Arrays, updates: Sequence[Arrays], weights: Sequence[float]) -> Arrays:
         previous = self.rankings(state)
         return {
             name: ballot.pack(
-                vote([ballot.reputations(update[name]) for update in updates], weights, previous[name])
+                vote(
+                    [ballot.reputations(update[name]) for update in updates],
+                    weights,
+                    previous[name],
+                    self.trainer.device,
+                )
             )
             for name, ballot in self.ballots.items()
         }

@@ -30,9 +30,13 @@ class Records:
     def subset(self, rows: Array | slice) -> "Records":
         return Records(self.x[rows], self.y[rows], None if self.scale is None else self.scale[rows])
 
-    def batch(self, rows: Array | slice) -> tuple[torch.Tensor, torch.Tensor]:
-        x = torch.from_numpy(self.x[rows].astype(np.float32, copy=isinstance(rows, slice)))
-        return x.mul_(1 / 255) if self.x.dtype == np.uint8 else x, torch.from_numpy(self.y[rows])
+    def batch(self, rows: Array | slice, device: str = "cpu") -> tuple[torch.Tensor, torch.Tensor]:
+        # Bytes travel to the device as bytes.
+        x, y = (
+            torch.from_numpy(part[rows].copy() if isinstance(rows, slice) else part[rows]).to(device)
+            for part in (self.x, self.y)
+        )
+        return x.float().mul_(1 / 255) if self.x.dtype == np.uint8 else x.float(), y
 
 
 def joined(parts: Sequence[Records]) -> Records:

@@ -179,7 +179,7 @@ class TrainingSettings(Section, title="training"):
     )
     device: Literal["auto", "cpu", "cuda"] = Field(
         default="auto",
-        description="`cpu`, `cuda`, or `auto`: CUDA for live nodes that have it, else the CPU.",
+        description="`cpu`, `cuda`, or `auto`: CUDA [where there is one](performance.md#a-gpu).",
     )
 
     @model_validator(mode="after")

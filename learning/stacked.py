@@ -9,9 +9,12 @@ Weights are stacked on a leading vehicle axis. Activations have one of two layou
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
+from torch.nn import functional
+
+from learning.adapting import dropout_mask
 
 
 @dataclass
@@ -21,16 +24,20 @@ class Pass:
     weights: dict[str, Tensor]
     rows: list[int]
     """Each vehicle's real batch length. Shorter batches are padded."""
-    generators: list[torch.Generator] | None
+    generators: list[np.random.Generator] | None
     """Without them, there is no dropout."""
+    known: dict[str, Tensor] = field(default_factory=dict)
+    """By weight, the product of a linear layer that has been worked out already."""
     products: list[tuple[str, Tensor, Tensor]] = field(default_factory=list)
     """Name, input and output of each linear layer that trains."""
-    convolutions: list[tuple[str, Tensor, Tensor]] = field(default_factory=list)
-    """The same of each convolution."""
 
     @property
     def vehicles(self) -> int:
         return len(self.rows)
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.weights.values())).device
 
 
 def stack(per_vehicle: Tensor) -> Tensor:
@@ -43,12 +50,23 @@ def stack(per_vehicle: Tensor) -> Tensor:
 
 
 def flatten(step: Pass, x: Tensor) -> Tensor:
-    return x if x.ndim == 3 else x.unflatten(1, (step.vehicles, -1)).transpose(0, 1).flatten(2)
+    if x.ndim == 3:
+        return x
+    if x.requires_grad:
+        # An operation on tensors of two layouts takes one value at a time.
+        x.register_hook(lambda pull: pull.contiguous(memory_format=torch.channels_last))
+    return torch.unflatten(x, 1, (step.vehicles, -1)).transpose(0, 1).flatten(2)
 
 
 def linear(step: Pass, x: Tensor, name: str, layer: nn.Linear) -> Tensor:
+    """Its weights may also be one set, not stacked, which all the vehicles share."""
     weight, bias = step.weights[f"{name}.weight"], step.weights.get(f"{name}.bias")
-    y = torch.bmm(x, weight.mT) if bias is None else torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
+    if (y := step.known.get(f"{name}.weight")) is not None:
+        y = y.detach() if bias is None else y + bias[..., None, :]
+    elif weight.ndim == 2:
+        y = functional.linear(x, weight, bias)
+    else:
+        y = torch.bmm(x, weight.mT) if bias is None else torch.baddbmm(bias[:, None], x, weight.mT)
     if layer.weight.requires_grad:
         step.products.append((f"{name}.weight", x, y.requires_grad_()))
     return y
@@ -56,7 +74,7 @@ def linear(step: Pass, x: Tensor, name: str, layer: nn.Linear) -> Tensor:
 
 def convolution(step: Pass, x: Tensor, name: str, layer: nn.Conv2d) -> Tensor:
     weight, bias = step.weights[f"{name}.weight"], step.weights.get(f"{name}.bias")
-    y = conv2d(
+    y = functional.conv2d(
         x,
         weight.flatten(0, 1),
         None if bias is None else bias.flatten(),
@@ -66,23 +84,22 @@ def convolution(step: Pass, x: Tensor, name: str, layer: nn.Conv2d) -> Tensor:
         layer.groups * step.vehicles,
     )
     # With one channel in all, PyTorch cannot see the layout, and would go on in the slower one.
-    y = y.contiguous(memory_format=torch.channels_last)
-    if layer.weight.requires_grad:
-        step.convolutions.append((f"{name}.weight", x, y.requires_grad_()))
-    return y
+    return y.contiguous(memory_format=torch.channels_last)
 
 
 def dropout(step: Pass, x: Tensor, shape: tuple[int, ...], p: float) -> Tensor:
     """Each vehicle draws, in one record's `shape`, the mask that it would draw training alone."""
     if step.generators is None:
         return x
-    mask = torch.zeros(step.vehicles, max(step.rows), *shape)
-    for own, rows, generator in zip(mask, step.rows, step.generators, strict=True):
-        own[:rows].bernoulli_(1 - p, generator=generator)
-    return x * stack(mask.div_(1 - p))
+    mask = torch.zeros(step.vehicles, max(step.rows), *shape, device="cpu")
+    for own, rows, generator in zip(mask, step.rows, step.generators, strict=False):
+        own[:rows] = dropout_mask(generator, (rows, *shape), p)
+    return x * stack(mask.to(x.device))
 
 
 def constant(step: Pass, name: str, value: Tensor, shape: tuple[int, ...]) -> Tensor:
     """A buffer, such as a channel mean, laid out to broadcast against activations."""
-    values = step.weights[name] if name in step.weights else value.expand(step.vehicles, *value.shape)
+    values = step.weights.get(name)
+    if values is None:
+        values = value.to(step.device).expand(step.vehicles, *value.shape)
     return stack(values.reshape(step.vehicles, 1, -1, *[1] * (len(shape) - 1)).expand(-1, -1, *shape))

@@ -20,9 +20,17 @@ def stream(seed: int, *name: str | int) -> np.random.Generator:
 @contextmanager
 def torch_seeded(seed: int) -> Iterator[None]:
     """Borrow PyTorch's one global generator, which layers draw from. Threads take turns with it."""
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    cards = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=cards):
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[n] for n in cards)):
+            generator.manual_seed(seed)
         yield
+
+
+def torch_state() -> bytes:
+    """It changes when anything draws from PyTorch's global generators."""
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+    return torch.cat(states).numpy().tobytes()
 
 
 def torch_seed(rng: np.random.Generator) -> int:

@@ -1,7 +1,7 @@
 """One vehicle's local training, described as data, and the SGD step that both trainers take."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -58,11 +58,21 @@ class Lesson:
 
 
 def descend(
-    weight: torch.Tensor, gradient: torch.Tensor, velocity: torch.Tensor | None, task: Task, rate: float
+    weights: Mapping[str, torch.Tensor],
+    gradients: Mapping[str, torch.Tensor | None],
+    velocities: Mapping[str, torch.Tensor],
+    task: Task,
+    rate: float,
 ) -> None:
     """One step of `torch.optim.SGD`, whose import alone takes longer than a small run."""
+    given = {name: gradient for name, gradient in gradients.items() if gradient is not None}
+    if not given:
+        return
+    moving, steps = [weights[name] for name in given], list(given.values())
     if task.weight_decay:
-        gradient = gradient.add(weight, alpha=task.weight_decay)
-    if velocity is not None:
-        gradient = velocity.mul_(task.momentum).add_(gradient)
-    weight.add_(gradient, alpha=-rate)
+        steps = list(torch._foreach_add(steps, moving, alpha=task.weight_decay))
+    if task.momentum:
+        pulls, steps = steps, [velocities[name] for name in given]
+        torch._foreach_mul_(steps, task.momentum)
+        torch._foreach_add_(steps, pulls)
+    torch._foreach_add_(moving, steps, alpha=-rate)

@@ -80,11 +80,15 @@ class CohortForm:
         )
         self.dense: set[str] = set()
         """Weights of linear layers, whose gradient is added in place and never formed."""
+        self.drops = False
+        """Whether it has dropout."""
         self._steps = [
             (node, [arg for arg in node.all_input_nodes if self._is_activation(arg)], self._translate(node))
             for node in body
             if self._is_activation(node)
         ]
+        self.first = self._first_linear()
+        """The weight of a linear layer that takes the records as they are, and nothing else."""
 
     def __call__(self, step: Pass, x: Tensor) -> Tensor:
         """Scores `[vehicles, batch, classes]` of records `[vehicles, batch, ...]`."""
@@ -92,6 +96,12 @@ class CohortForm:
         for node, inputs, run in self._steps:
             values[node] = run(step, *(values[source] for source in inputs))
         return values[self._output]
+
+    def _first_linear(self) -> str | None:
+        node = next((node for node, _, _ in self._steps if _kind(self._module, node) not in RESHAPE), None)
+        name = f"{node.target}.weight" if node else ""
+        uses = sum(f"{other.target}.weight" == name for other, _, _ in self._steps)
+        return name if uses == 1 and name in self.dense and name in self.trainable else None
 
     def _is_activation(self, node: fx.Node) -> bool:
         return isinstance(self._seen[node], Tensor) and node.op != "get_attr"
@@ -128,6 +138,7 @@ class CohortForm:
         options = vars(layer) if layer else node.kwargs
         if not options["training"] or options["p"] == 0:
             return lambda _, x: x
+        self.drops = True
         return partial(stacked.dropout, shape=shape, p=float(str(options["p"])))
 
     def _unchanged(self, node: fx.Node, shape: tuple[int, ...]) -> Step:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-import torch
 from torch import nn
 
 from learning.anatomy import examine, weights_of
@@ -16,9 +15,9 @@ from learning.cores import side_by_side
 from learning.features import encoded, split
 from learning.records import Records, joined
 from learning.score import Score
-from learning.serial import outputs_of, train_serial, train_with, with_weights
+from learning.serial import adapted, laid_out, outputs_of, train_serial, train_with
 from learning.step import LocalStep
-from learning.streams import stream, torch_seed, torch_seeded
+from learning.streams import stream, torch_seed, torch_seeded, torch_state
 from learning.task import Gate, Lesson, Task
 from learning.tracing import CohortForm, Unbatchable
 
@@ -26,6 +25,8 @@ from learning.tracing import CohortForm, Unbatchable
 COHORT_BYTES = 10 * 2**20
 LARGEST_COHORT = 10
 EVALUATION_BYTES = 8 * 2**20
+# A GPU has no cache to stay in, and each operation has a cost of its own.
+GPU_BYTES, LARGEST_GPU_COHORT = 256 * 2**20, 100
 
 
 class Trainer:
@@ -37,6 +38,7 @@ class Trainer:
         seed: int,
         why_serial: str | None,
         step: LocalStep | None = None,
+        device: str = "cpu",
     ) -> None:
         self.model, self.records, self.shards, self.seed = model, records, shards, seed
         self.step = step
@@ -47,8 +49,8 @@ class Trainer:
         self.anatomy = examine(self.body, self.body_shape)
         self.moments: Mapping[str, Array] = {}
         """When each record of a shard arrives, above 0 and up to 1. By default, evenly in its order."""
-        self.device = "cpu"
-        """Where one vehicle at a time takes plain SGD steps. Gates and private steps stay on the CPU."""
+        self.device = device
+        """Where it trains and evaluates. Private steps stay on the CPU, with their noise."""
         self.draws = ""
         """Set, it gives other batches and other noise from the same seed."""
         self.private_steps: Callable[[Task, Gate | None], Arrays] | None = None
@@ -57,7 +59,12 @@ class Trainer:
         """Why vehicles train one at a time: the caller's reason, or else the model's."""
         self._form: CohortForm | None = None
         trial = self._trial()
-        expected = [self._train_alone(self._examples, lesson) for lesson in trial]
+        self._takes_turns = False
+        """Whether training draws from PyTorch's global generator, which one thread can have at a time."""
+        with torch_seeded(0):
+            before = torch_state()
+            expected = [self._train_alone(self._examples, lesson) for lesson in trial]
+            self._takes_turns = torch_state() != before
         if why_serial is None:
             try:
                 self._form = self._proven_form(trial, expected)
@@ -100,11 +107,13 @@ class Trainer:
             if self.private_steps:
                 return [finish(self.private_steps(task, gate)) for task in own]
             records, shards = self._material(own)
-            lessons = [self._lesson(task, shard) for task, shard in zip(own, shards, strict=True)]
+            lessons = [self.lesson(task, shard) for task, shard in zip(own, shards, strict=True)]
             if not self._form:
                 return [finish(self._train_alone(records, lesson, gate)) for lesson in lessons]
             order = sorted(range(len(own)), key=lambda place: -len(shards[place]))
-            trained = train_cohort(self._form, records, [lessons[place] for place in order], gate)
+            trained = train_cohort(
+                self._form, records, [lessons[place] for place in order], gate, self.device
+            )
             return [finish(trained[order.index(place)]) for place in range(len(own))]
 
         cohorts = self.cohorts(tasks)
@@ -114,7 +123,7 @@ class Trainer:
 
     def train_on(self, public: Records, task: Task) -> Arrays:
         """Plain SGD on records that are no holder's."""
-        return self._train_alone(self.encoded(public), self._lesson(task, np.arange(len(public))))
+        return self._train_alone(self.encoded(public), self.lesson(task, np.arange(len(public))))
 
     def cohorts(self, tasks: Sequence[Task]) -> list[list[int]]:
         """Who trains with whom, as places in `tasks`. Neither their order nor the machine changes it."""
@@ -138,12 +147,15 @@ class Trainer:
         )
         if not self._form or self.private_steps:
             return [[place] for place in order]
+        room, largest = (
+            (COHORT_BYTES, LARGEST_COHORT) if self.device == "cpu" else (GPU_BYTES, LARGEST_GPU_COHORT)
+        )
         cohorts = []
         for _, group in itertools.groupby(order, settings):
             alike = list(group)
             batch = min(tasks[alike[0]].batch_size, size(alike[0]))
             footprint = 4 * (self.anatomy.parameters + batch * self.anatomy.activations)
-            most = min(max(COHORT_BYTES // footprint, 1), LARGEST_COHORT)
+            most = min(max(room // footprint, 1), largest)
             # An even number of cohorts keeps two cores busy to the end.
             count = min(2 * math.ceil(len(alike) / most / 2), len(alike))
             cohorts += [part.tolist() for part in np.array_split(alike, count)]
@@ -154,15 +166,14 @@ class Trainer:
 
     def outputs(self, weights: Arrays, inputs: Records) -> Array:
         """For records that have passed any fixed features."""
-        model = with_weights(self.body, weights).eval()
-        if all(type(layer).__module__.startswith("torch.nn.") for layer in model.modules()):
-            # Faster, and safe here: only a hand-written forward could `view` what is no longer contiguous.
-            for parameter in (p for p in model.parameters() if p.ndim == 4):
-                parameter.data = parameter.data.to(memory_format=torch.channels_last)
-        size = max(EVALUATION_BYTES // (4 * (self.anatomy.activations + inputs.x[0].size)), 16)
+        model = laid_out(self.body, self.anatomy, weights, self.device).eval()
+        room = EVALUATION_BYTES if self.device == "cpu" else GPU_BYTES
+        size = max(room // (4 * (self.anatomy.activations + inputs.x[0].size)), 16)
 
         def measure(start: int) -> Array:
-            return outputs_of(model, inputs.batch(slice(start, start + size))[0]).numpy()
+            x, _ = inputs.batch(slice(start, start + size), self.device)
+            with adapted(self.anatomy):
+                return outputs_of(model, x).cpu().numpy()
 
         return np.concatenate(side_by_side(measure, range(0, len(inputs), size)))
 
@@ -174,7 +185,7 @@ class Trainer:
         ends = np.cumsum([len(part) for part in parts])
         return joined(parts), np.split(np.arange(ends[-1]), ends[:-1])
 
-    def _lesson(self, task: Task, shard: Array) -> Lesson:
+    def lesson(self, task: Task, shard: Array) -> Lesson:
         lesson: list[str | int] = [task.number] * bool(task.number)
         lesson += ["edge", task.edge_round] if task.edge_round else []
         rng = stream(self.seed, f"{self.draws}batches", task.vehicle, task.round, *lesson)
@@ -188,14 +199,10 @@ class Trainer:
         return Lesson(task, epochs, torch_seed(rng))
 
     def _train_alone(self, records: Records, lesson: Lesson, gate: Gate | None = None) -> Arrays:
-        with (
-            torch_seeded(lesson.seed)
-            if self.anatomy.draws_randomly or self.step
-            else contextlib.nullcontext()
-        ):
+        with torch_seeded(lesson.seed) if self._takes_turns else contextlib.nullcontext():
             if self.step:
-                return train_with(self.step, self.body, records, lesson, self.device)
-            return train_serial(self.body, records, lesson, gate, "cpu" if gate else self.device)
+                return train_with(self.step, self.body, self.anatomy, records, lesson, self.device)
+            return train_serial(self.body, self.anatomy, records, lesson, gate, self.device)
 
     def _trial(self) -> list[Lesson]:
         """Two short, unequal lessons, which bring out a model's faults before a run starts."""
@@ -207,7 +214,7 @@ class Trainer:
         """The cohort form, if it learns what the model does. A trace can miss hooks and side effects."""
         form = CohortForm(self.body, self.body_shape)
         try:
-            results = train_cohort(form, self._examples, trial)
+            results = train_cohort(form, self._examples, trial, device=self.device)
         except (RuntimeError, TypeError, KeyError) as error:
             raise Unbatchable(f"its cohort form fails ({error})") from error
         for lesson, alone, together in zip(trial, expected, results, strict=True):

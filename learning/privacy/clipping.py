@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 from torch.linalg import vector_norm
-from torch.nn.grad import conv2d_weight
 
 from learning.arrays import Array
 from learning.loss import losses
+from learning.products import add_product, product
 from learning.records import Records
 from learning.stacked import Pass
 from learning.tracing import CohortForm, Unbatchable
@@ -46,6 +46,7 @@ class Clipper:
         weights, (x, y) = trial.state_dict(), example.batch(rows)
         try:
             self._form = CohortForm(model, example.x.shape[1:])
+            self._shared = {*self._form.dense, *map(_bias, self._form.dense)}
             trained = list(map(trial.get_parameter, self.trainable))
             expected = torch.cat([g.ravel() for g in torch.autograd.grad(losses(trial(x), y).sum(), trained)])
             found = self.clipped_sum(weights, example, rows, 1e30)
@@ -78,7 +79,7 @@ class Clipper:
                 if len(part) == 1:
                     own.addmv_(part[0].T, factors)
                 else:
-                    own.view(part[0].shape[1], -1).addmm_(part[0].T * factors, part[1])
+                    add_product(own.view(part[0].shape[1], -1), part[0].T * factors, part[1].T)
         return total
 
     def _norms(self, parts: list[Part]) -> Tensor:
@@ -91,36 +92,25 @@ class Clipper:
         return norms.clamp_(min=LEAST_NORM)
 
     def _by_layers(self, weights: Tensors, x: Tensor, y: Tensor) -> dict[str, Part]:
-        """One backward pass. Every operation of a cohort form keeps the records apart."""
-        step = Pass({name: value[None] for name, value in weights.items()}, [len(x)], None)
+        """One backward pass, in which each record is a vehicle of a cohort that shares its linear layers."""
+        form = self._form
+        own = {
+            name: value if name in self._shared else value.expand(len(x), *value.shape)
+            for name, value in weights.items()
+        }
+        known = {form.first: product(x.flatten(1), own[form.first])[:, None]} if form.first else {}
+        step = Pass(own, [1] * len(x), None, known)
+        whole = [name for name in self.trainable if name not in self._shared]
         with torch.enable_grad():
-            loss = losses(self._form(step, x[None])[0], y).sum()
-        layers = [*step.products, *step.convolutions]
-        if len({name for name, _, _ in layers}) < len(layers):
-            raise Unbatchable("a layer is used twice")
-        parts: dict[str, Part] = {}
-        for (name, inputs, _), pull in zip(
-            layers, torch.autograd.grad(loss, [output for _, _, output in layers]), strict=True
-        ):
-            prefix = name.removesuffix("weight")
-            if pull.ndim == 3:
-                pull = pull[0]
-                parts[name], parts[f"{prefix}bias"] = (pull, inputs.detach()[0]), (pull,)
-                continue
-            layer = self._model.get_submodule(prefix.removesuffix("."))
-            assert isinstance(layer, nn.Conv2d)
-            # With each record as a group of its own, one convolution keeps their gradients apart.
-            each = conv2d_weight(
-                inputs.detach().flatten(0, 1)[None],
-                (len(x) * layer.out_channels, *layer.weight.shape[1:]),
-                pull.flatten(0, 1)[None],
-                layer.stride,
-                layer.padding,
-                layer.dilation,
-                len(x) * layer.groups,
-            )
-            parts[name] = (each.reshape(len(x), -1),)
-            parts[f"{prefix}bias"] = (pull.sum((2, 3)),)
+            leaves = [own[name].requires_grad_() for name in whole]
+            loss = losses(form(step, x[:, None])[:, 0], y).sum()
+        if len({name for name, _, _ in step.products}) < len(step.products):
+            raise Unbatchable("a linear layer is used twice")
+        pulls = torch.autograd.grad(loss, leaves + [output for _, _, output in step.products])
+        parts: dict[str, Part] = {name: (pull.flatten(1),) for name, pull in zip(whole, pulls, strict=False)}
+        for (name, inputs, _), pull in zip(step.products, pulls[len(whole) :], strict=True):
+            row = pull[:, 0]
+            parts[name], parts[_bias(name)] = (row, inputs.detach()[:, 0]), (row,)
         return parts
 
     def _by_vmap(self, weights: Tensors, x: Tensor, y: Tensor) -> dict[str, Part]:
@@ -135,3 +125,7 @@ class Clipper:
 
         gradients = vmap(grad(loss), (None, 0, 0))({name: weights[name] for name in self.trainable}, x, y)
         return {name: (each.reshape(len(x), -1),) for name, each in gradients.items()}
+
+
+def _bias(weight: str) -> str:
+    return weight.removesuffix("weight") + "bias"

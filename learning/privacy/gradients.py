@@ -73,8 +73,8 @@ class GradientNoise(Mechanism):
             total = self.clipper.clipped_sum(values | gated, records, chosen, self.clip)
             mean = on_grid(total, self.draw(noise, total.numpy()), scale).mul_(scale * GRID / self.batch)
             parts = mean.split([value.numel() for value in trained.values()])
-            for (name, value), part in zip(trained.items(), parts, strict=True):
-                descend(value, part.view(value.shape), velocities.get(name), task, self._rate(task, step))
+            gradients = {name: part.view_as(trained[name]) for name, part in zip(trained, parts, strict=True)}
+            descend(trained, gradients, velocities, task, self._rate(task, step))
         return {name: value.numpy() for name, value in values.items()}
 
     def _batches(self, rows: Array, noise: Noise) -> Iterator[Array]:

@@ -40,7 +40,8 @@ class Noise:
         """With an endless tail and no holes in it: a rare draw starts afresh, as it has no memory."""
         values = self.uniform(count, single)
         rare = np.flatnonzero(values < RARE)
-        torch.from_numpy(values).log_().neg_()
+        with np.errstate(divide="ignore"):
+            np.negative(np.log(values, out=values), out=values)
         if len(rare):
             values[rare] = self.exponential(len(rare), single) - math.log(RARE)
         return values
@@ -59,20 +60,22 @@ class Noise:
 
     def gaussian(self, honest: Array) -> Array:
         """A standard draw for each value. Only an attacker's noise looks at which way they point."""
-        parts = [self._spare]
-        parts += (self._box_muller() for _ in range(math.ceil((honest.size - len(self._spare)) / BLOCK)))
-        draws = np.concatenate(parts) if len(parts) > 1 else self._spare
-        self._spare = draws[honest.size :]
-        return draws[: honest.size].reshape(honest.shape)
+        if (spare := len(self._spare)) < honest.size:
+            draws = np.empty(spare + math.ceil((honest.size - spare) / BLOCK) * BLOCK, np.float32)
+            draws[:spare], self._spare = self._spare, draws
+            for block in draws[spare:].reshape(-1, 2, BLOCK // 2):
+                self._box_muller(block)
+        draws, self._spare = self._spare[: honest.size], self._spare[honest.size :]
+        return draws.reshape(honest.shape)
 
-    def _box_muller(self) -> Array:
+    def _box_muller(self, pairs: Array) -> None:
         """A radius and an angle of 24 bits each leave no hole that the grid could show."""
-        radius = torch.from_numpy(self.exponential(BLOCK // 2, single=True)).mul_(2).sqrt_()
-        angle = torch.from_numpy(self.uniform(BLOCK // 2, single=True)).mul_(2 * math.pi)
-        both = torch.empty(2, BLOCK // 2)
-        torch.cos(angle, out=both[0])
-        torch.sin(angle, out=both[1])
-        return both.mul_(radius).numpy().ravel()
+        radius, angle = self.exponential(BLOCK // 2, single=True), self.uniform(BLOCK // 2, single=True)
+        radius *= 2
+        angle *= 2 * math.pi
+        np.cos(angle, out=pairs[0])
+        np.sin(angle, out=pairs[1])
+        pairs *= np.sqrt(radius, out=radius)
 
     def laplace(self, honest: Array) -> Array:
         return np.asarray(self.exponential(honest.size) - self.exponential(honest.size)).reshape(honest.shape)

@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,10 +7,14 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from learning.adapting import Adapting
 from learning.anatomy import examine, weights_of
 from learning.data import load_data
+from learning.deferred import Deferred
 from learning.models import build_model
+from learning.products import product
 from learning.records import Records
+from learning.step import LocalStep
 from learning.task import Task
 from learning.trainer import Trainer
 
@@ -98,6 +103,27 @@ def test_cohort_training_equals_serial_training_with_unequal_shards(model, momen
         assert apart < 1e-3 * moved
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_first_layer_that_is_written_once_in_several_steps_learns_the_same(bias, digits, monkeypatch):
+    stretches = []
+    monkeypatch.setattr(Deferred, "pays", lambda _, steps, batch: not stretches.append(steps) and steps > 1)
+    model = make(lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 64, bias), nn.Tanh(), nn.Linear(64, 10)))
+    sizes = dict(zip(SIZES, [230, 229, 225, 131, 130, 60], strict=True))
+    batched, work = trainer(model, digits, sizes=sizes), tasks(model)
+    serial = trainer(model, digits, "asked", sizes)
+    for together, alone in zip(batched.train(work), serial.train(work), strict=True):
+        for name in alone:
+            np.testing.assert_allclose(together[name], alone[name], atol=1e-6)
+    assert max(stretches) == 12
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_large_product_is_the_plain_one(transposed):
+    a, b = (torch.randn(300, rows, generator=torch.Generator().manual_seed(rows)).T for rows in (101, 203))
+    a, b = (a, b) if transposed else (a.contiguous(), b.contiguous())
+    torch.testing.assert_close(product(a, b), (a.double() @ b.double().T).float(), atol=1e-4, rtol=0)
+
+
 def test_serial_training_is_torch_sgd(digits):
     model = make("lenet5")
     task = Task("a", 1, weights_of(model), epochs=3, batch_size=100, learning_rate=0.05, momentum=0.9)
@@ -166,6 +192,59 @@ def test_batch_norm_skips_a_lone_record_and_dropout_repeats_across_threads(digit
     assert all(np.array_equal(a["1.weight"], b["1.weight"]) for a, b in zip(first, second, strict=True))
 
 
+class Meeting(nn.Module):
+    """In training, it waits for another thread to be there too."""
+
+    barrier = None
+
+    def forward(self, x):
+        if self.barrier:
+            self.barrier.wait(10)
+        return x
+
+
+@pytest.mark.parametrize("step", [None, LocalStep()])
+def test_vehicles_with_dropout_or_a_step_of_their_own_train_side_by_side(step, digits, monkeypatch):
+    model = make(lambda: nn.Sequential(normalised(), Meeting()))
+    serial = Trainer(model, digits, {"a": np.arange(8), "b": np.arange(8, 16)}, 3, "asked", step)
+    monkeypatch.setattr("learning.cores.core_count", lambda: 2)
+    monkeypatch.setattr(Meeting, "barrier", threading.Barrier(2))
+    assert len(serial.train(tasks(model)[:2])) == 2
+    assert not Meeting.barrier.broken
+
+
+class Noisy(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.flatten(1) + torch.randn(len(x), 784))
+
+
+def test_a_model_that_draws_from_the_global_generator_repeats_across_threads(digits):
+    model = make(lambda: Noisy(784, 10))
+    first, second = (trainer(model, digits).train(tasks(model)) for _ in range(2))
+    assert all(np.array_equal(a["weight"], b["weight"]) for a, b in zip(first, second, strict=True))
+
+
+@pytest.mark.parametrize(("layer", "alike"), [(nn.Dropout(0.3), 1), (nn.Dropout2d(0.3, inplace=True), 4)])
+def test_dropout_drops_its_share_and_keeps_the_mean(layer, alike):
+    with Adapting(5):
+        x = layer(torch.ones(100, 100, 2, 2))
+        assert torch.equal(layer.eval()(x), x)
+    assert (x == 0).float().mean().item() == pytest.approx(0.3, abs=0.02)
+    assert x.mean().item() == pytest.approx(1, abs=0.03)
+    assert (x.view(-1, alike) == x.view(-1, alike)[:, :1]).all()
+
+
+class WritesThroughAView(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.Conv2d(1, 10, 27)
+
+    def forward(self, x):
+        x = self.convolution(x)
+        x.view(len(x), -1)[:, :4] = 0
+        return x.mean((2, 3))
+
+
 def test_training_leaves_the_global_generator_alone(digits):
     model = make(Handwritten)
     before = torch.get_rng_state()
@@ -183,8 +262,9 @@ def test_trainers_on_several_threads_do_not_disturb_each_other(digits):
         assert set(pool.map(first_update, range(12))) == {first_update(0)}
 
 
-def test_evaluation_agrees_with_one_plain_pass(digits):
-    model, records = make("lenet5"), Records(digits.x[:700], digits.y[:700])
+@pytest.mark.parametrize("model", ["lenet5", Handwritten, WritesThroughAView])
+def test_evaluation_agrees_with_one_plain_pass(model, digits):
+    model, records = make(model).eval(), Records(digits.x[:700], digits.y[:700])
     score = trainer(model, digits).evaluate(weights_of(model), records)
     scores, y = model(torch.tensor(records.x) / 255).detach(), torch.tensor(records.y)
     assert score.accuracy == pytest.approx((scores.argmax(1) == y).float().mean().item())

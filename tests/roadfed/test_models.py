@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from learning.adapting import Adapting
 from learning.data import load_data
 from learning.streams import stream, torch_seed
 from roadfed import Scenario, build_model, run
@@ -87,7 +88,7 @@ def floats(x):
 
 
 def plain_fedavg(scenario, digits):
-    """McMahan et al.'s loop over the whole `state_dict`. Only the random draws are the product's."""
+    """McMahan et al.'s loop over the whole `state_dict`. The random draws and the layout are ours."""
     x, y, shards = floats(digits[0]), torch.tensor(digits[1]), Cast(scenario).learner.shards
     assert len({len(shard) // BATCH for shard in shards.values()}) > 1, (
         "equal shards would hide the weighting"
@@ -96,11 +97,11 @@ def plain_fedavg(scenario, digits):
     for number in range(1, ROUNDS + 1):
         total = dict.fromkeys(model.state_dict(), 0)
         for vehicle, shard in sorted(shards.items()):
-            local, rng = copy.deepcopy(model).train(), stream(scenario.seed, "batches", vehicle, number)
+            local = copy.deepcopy(model).train().to(memory_format=torch.channels_last)
+            rng = stream(scenario.seed, "batches", vehicle, number)
             optimiser = torch.optim.SGD(local.parameters(), **SGD)
             orders = [torch.tensor(rng.permutation(shard)) for _ in range(EPOCHS)]
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(torch_seed(rng))
+            with Adapting(torch_seed(rng)):
                 for rows in (rows for order in orders for rows in order.split(BATCH)):
                     optimiser.zero_grad()
                     cross_entropy(local(x[rows]), y[rows]).backward()

@@ -45,7 +45,7 @@ MODELS = {
     "mlp": (lambda: build_model("mlp", (1, 12, 12), 3), True),
     "lenet5": (lambda: build_model("lenet5", (1, 12, 12), 3), True),
     "strided groups": (lambda: convolutional(nn.Dropout(), stride=2, groups=2, dilation=2, padding=1), True),
-    "same padding": (lambda: convolutional(padding="same"), False),
+    "same padding": (lambda: convolutional(padding="same"), True),
     "group norm": (lambda: convolutional(nn.GroupNorm(2, 6)), False),
     "layer used twice": (Twice, False),
     "mixes records": (Mixes, False),

@@ -1,12 +1,12 @@
-"""pfl's side of `peers.py`. Prints when each round ended, and the final accuracy."""
+"""FedAvg in pfl: `with_pfl.py WORK`, alone or under `torch.distributed.run`."""
 
-import json
 import os
 import sys
 import time
 
 import torch
 from pfl.aggregate.simulate import SimulatedBackend
+from pfl.aggregate.weighting import WeightByDatapoints
 from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
 from pfl.callback.base import TrainingProcessCallback
 from pfl.data import FederatedDataset
@@ -16,11 +16,7 @@ from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
 from pfl.metrics import Metrics, Weighted
 from pfl.model.pytorch import PyTorchModel
 from torch.nn.functional import cross_entropy
-
-from learning.data import load_data
-from learning.models import build_model
-
-VEHICLES, SAMPLES = 200, 300
+from work import load, report
 
 
 class Stopwatch(TrainingProcessCallback):
@@ -32,31 +28,29 @@ class Stopwatch(TrainingProcessCallback):
         return False, Metrics()
 
 
-def main(source, name, rounds):
-    data = load_data(source)
-    network = build_model(name, data.input_shape, data.outputs, seed=1)
+def main(work):
+    network, sizes = work.model, {vehicle: len(y) for vehicle, (_, y) in enumerate(work.shards)}
     network.loss = lambda x, y: cross_entropy(network(x), y)
     network.metrics = lambda x, y: {"records": Weighted(len(y), 1)}
-    shards = [data.train.batch(slice(v * SAMPLES, (v + 1) * SAMPLES)) for v in range(VEHICLES)]
-    fleet = FederatedDataset(
-        lambda v: Dataset(shards[v]), get_user_sampler("minimize_reuse", range(VEHICLES))
-    )
+    # With the sizes, pfl weighs the updates and balances its processes. Equal shards are spared that work.
+    unequal = len(set(sizes.values())) > 1
+    sampler = get_user_sampler("minimize_reuse", list(sizes))
+    fleet = FederatedDataset(lambda v: Dataset(work.shards[v]), sampler, sizes if unequal else None)
     stopwatch = Stopwatch()
     FederatedAveraging().run(
-        NNAlgorithmParams(
-            rounds, evaluation_frequency=rounds + 1, train_cohort_size=VEHICLES, val_cohort_size=0
-        ),
-        SimulatedBackend(fleet, fleet),
+        NNAlgorithmParams(work.rounds, work.rounds + 1, train_cohort_size=len(sizes), val_cohort_size=0),
+        SimulatedBackend(fleet, fleet, [WeightByDatapoints()] * unequal),
         PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0)),
-        NNTrainHyperParams(local_batch_size=10, local_num_epochs=1, local_learning_rate=0.05),
+        NNTrainHyperParams(
+            local_batch_size=work.batch_size, local_num_epochs=1, local_learning_rate=work.learning_rate
+        ),
         NNEvalHyperParams(local_batch_size=None),
         callbacks=[stopwatch],
         send_metrics_to_platform=False,
     )
     if os.environ.get("RANK", "0") == "0":
-        x, y = data.test.batch(slice(None))
-        print(json.dumps([stopwatch.ends, (network(x).argmax(1) == y).float().mean().item()]))
+        report(stopwatch.ends, network, work)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    main(load(sys.argv[1]))
