@@ -1,7 +1,10 @@
 """Privacy noise, from a seed in virtual time and from the operating system in a live run."""
 
+import functools
 import math
 import os
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,25 +28,32 @@ class Noise:
 
     def uniform(self, count: int, single: bool = False) -> Array:
         """From 0 up to 1, in float64 or, if `single`, float32."""
-        size = (count + 1) // 2 if single else count
-        words = (
-            self._rng.bit_generator.random_raw(size)
-            if self._rng
-            else np.frombuffer(os.urandom(8 * size), "u8")
-        )
-        if single:
-            bits = words.view(np.int32)[:count] & (2**24 - 1)
-            return np.asarray(np.multiply(bits, 2.0**-24, dtype=np.float32))
-        return np.asarray((words.view(np.int64) & (2**53 - 1)) * 2.0**-53)
+        size, bits = (4, 24) if single else (8, 53)
+        raw: Any
+        if not self._rng:
+            raw = os.urandom(size * count)
+        else:
+            raw = self._keystream(bytes(4 * count)) if single else self._rng.bit_generator.random_raw(count)
+        values = (np.frombuffer(raw, f"i{size}") & (2**bits - 1)).astype(f"f{size}")
+        values *= 2.0**-bits
+        return values
+
+    @functools.cached_property
+    def _keystream(self) -> Callable[[bytes], bytes]:
+        """A step takes a draw for every weight, and AES makes seeded bytes twice as fast as NumPy does."""
+        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes  # Not on a board.
+
+        assert self._rng
+        return Cipher(algorithms.AES(self._rng.bytes(16)), modes.CTR(bytes(16))).encryptor().update
 
     def exponential(self, count: int, single: bool = False) -> Array:
         """With an endless tail and no holes in it: a rare draw starts afresh, as it has no memory."""
         values = self.uniform(count, single)
         rare = np.flatnonzero(values < RARE)
-        with np.errstate(divide="ignore"):
-            np.negative(np.log(values, out=values), out=values)
+        values[rare] = RARE
+        np.negative(np.log(values, out=values), out=values)
         if len(rare):
-            values[rare] = self.exponential(len(rare), single) - math.log(RARE)
+            values[rare] += self.exponential(len(rare), single)
         return values
 
     def sample(self, count: int, rate: float) -> Array:
