@@ -34,7 +34,7 @@ class Noise:
             raw = os.urandom(size * count)
         else:
             raw = self._keystream(bytes(4 * count)) if single else self._rng.bit_generator.random_raw(count)
-        values = (np.frombuffer(raw, f"i{size}") & (2**bits - 1)).astype(f"f{size}")
+        values: Array = (np.frombuffer(raw, f"i{size}") & (2**bits - 1)).astype(f"f{size}")
         values *= 2.0**-bits
         return values
 
