@@ -95,11 +95,11 @@ class Parcel:
         if arrays.keys() != blank.keys():
             return "wrong array names"
         for name, like in blank.items():
-            if (arrays[name].dtype, arrays[name].shape) != (like.dtype, like.shape):
+            if ((array := arrays[name]).dtype, array.shape) != (like.dtype, like.shape):
                 return f"wrong type or shape of {name}"
             # A model may hold infinities of its own, such as an attention mask.
-            finite = np.isfinite(arrays[name])
-            if not (finite.all() or (finite | (arrays[name] == like)).all()):
+            finite = np.isfinite(array)
+            if not (finite.all() or (finite | (array == like)).all()):
                 return f"NaN or infinity in {name}"
         return None
 

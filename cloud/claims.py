@@ -44,7 +44,7 @@ class Claims:
         return taken, surplus
 
 
-def impossibility(rsu: str, note: Note, holders: frozenset[str]) -> str | None:
+def impossibility(rsu: str, note: Note, holders: frozenset[str], edge_rounds: int) -> str | None:
     """Why no honest RSU could have sent this note, if that is so."""
     named: Iterable[str] = ()
     match note:
@@ -55,6 +55,8 @@ def impossibility(rsu: str, note: Note, holders: frozenset[str]) -> str | None:
         case Spent(named):
             pass
         case Manifest(_, samples, _, earlier):
+            if not all(0 < edge_round < edge_rounds for _, edge_round, _ in earlier):
+                return "a manifest with an edge round that the scenario lacks"
             named = [*samples, *(vehicle for vehicle, _, _ in earlier)]
     for holder in named:
         if holder not in holders or (role_of(holder) == "rsu" and holder != rsu):

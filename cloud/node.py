@@ -123,7 +123,7 @@ class Cloud(CourierNode):
                 self._send_weights(judgement)
             case JobDone(job, conclusion):
                 self._end_round(job, conclusion)
-            case Delivered(rsu, note) if why := impossibility(rsu, note, self.expected.holders):
+            case Delivered(rsu, note) if why := self._impossibility(rsu, note):
                 self.courier.refuse("invalid", rsu, why)
                 self._stop_waiting(rsu, note)
             case Received() | Offered() | Delivered():
@@ -162,6 +162,9 @@ class Cloud(CourierNode):
                     self.parcels[rsu] = parcel
             case Delivered(rsu, Manifest() | Partial() as note, parcel):
                 self._turn_away(rsu, note, parcel.size if parcel else 0)
+
+    def _impossibility(self, rsu: str, note: Note) -> str | None:
+        return impossibility(rsu, note, self.expected.holders, self.course.training.edge_rounds)
 
     def _lose(self, rsu: str) -> None:
         self.rsus.pop(rsu, None)

@@ -8,7 +8,6 @@ import dataclasses
 import json
 import sys
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
 from typing import Any
 
 import msgpack
@@ -36,7 +35,7 @@ def save(state: Any, fixtures: Mapping[str, object]) -> bytes:
             return value
         if kind in (list, tuple, set, frozenset):
             return [kind.__name__, *map(plain, sorted(value) if kind in (set, frozenset) else value)]
-        if kind in (dict, MappingProxyType):
+        if isinstance(value, Mapping):
             return ["dict", *([plain(key), plain(item)] for key, item in value.items())]
         if kind is np.ndarray:
             return ["array", pack_arrays({"": value})]

@@ -1,5 +1,6 @@
 """Jobs in virtual time. Training gives a promise, which is kept only when another job needs the values."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ from rsu_edge.jobs import Blend, Combine, Inspect
 from rsu_edge.lessons import Learn, Predict
 from scenarios.cast import Cast
 from scenarios.journal import Journal
+from scenarios.shelf import Shelf
 from vehicle_obu.jobs import Train
 
 OnParcels: TypeAlias = Inspect | Blend | Combine | Judge | Conclude
@@ -19,6 +21,7 @@ Job: TypeAlias = Train | Release | Learn | Predict | OnParcels
 # An RSU or the cloud takes a millisecond for a job, and reads a gigabyte a second.
 OVERHEAD: Seconds = 0.001
 BYTES_PER_SECOND = 1e9
+WAVE_BYTES, LEAST_WAVE = 2**28, 32
 
 
 def duration(cast: Cast, job: Job) -> Seconds:
@@ -46,10 +49,22 @@ def finish(cast: Cast, job: Job, running: Iterable[Job], journal: Journal) -> An
         needed = (
             parcel for other in running if isinstance(other, OnParcels) for parcel in other.parcels.values()
         )
-        promised = list(dict.fromkeys(parcel for parcel in needed if parcel.promise))
-        tasks = [(parcel.promise.task(cast.learner), parcel.promise.tranches) for parcel in promised]
-        for parcel, update in zip(promised, cast.learner.local_steps(tasks), strict=True):
-            parcel.fill(update)
-        journal.trained += len(tasks)
-        journal.cohorts += len(cast.learner.trainer.cohorts([task for task, _ in tasks]))
+        _train(cast, list(dict.fromkeys(parcel for parcel in needed if parcel.promise)), journal)
     return job.run(cast.learner)
+
+
+def _train(cast: Cast, promised: list[Parcel], journal: Journal) -> None:
+    """In waves of a fixed size. All but the last wait on the disk until their RSUs combine them."""
+    learner = cast.learner
+    waves = math.ceil(len(promised) / max(WAVE_BYTES // cast.partial_bytes, LEAST_WAVE))
+    size, shelf = math.ceil(len(promised) / waves), Shelf() if waves > 1 else None
+    for start in range(0, len(promised), size):
+        wave = promised[start : start + size]
+        tasks = [(parcel.promise.task(learner), parcel.promise.tranches) for parcel in wave]
+        for parcel, update in zip(wave, learner.local_steps(tasks), strict=True):
+            if shelf and start + size < len(promised):
+                parcel.contents, parcel.promise = shelf.put(update), None
+            else:
+                parcel.fill(update)
+        journal.trained += len(tasks)
+        journal.cohorts += len(learner.trainer.cohorts([task for task, _ in tasks]))
