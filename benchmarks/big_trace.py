@@ -1,4 +1,4 @@
-"""The memory figures of `docs/traces.md`: seconds and peak RSS of reading large synthetic traces.
+"""The memory figures of `docs/traces.md`: CPU seconds and peak RSS of reading large synthetic traces.
 
     python benchmarks/big_trace.py [--megabytes 1000] [--forms fcd.xml sumo.csv gps.csv]
 
@@ -73,9 +73,9 @@ def read(path):
     from scenarios.settings import MobilitySettings
     from scenarios.traces.load import load_trace
 
-    imported, began = peak(), time.perf_counter()
+    imported, began = peak(), time.process_time()
     tracks = load_trace(MobilitySettings(kind="trace", path=str(path)))
-    seconds, loaded = time.perf_counter() - began, peak()
+    seconds, loaded = time.process_time() - began, peak()
     # Mapped pages count only once they are touched, so the reading's peak is not the whole story.
     for column in (tracks.vehicle, tracks.time, tracks.xy, tracks.legs):
         column.max()

@@ -84,11 +84,12 @@ def main():
                 os.dup2(log.fileno(), sys.stderr.fileno())
                 tempfile.tempdir = scratch
                 fuzz(name, options.seconds, out, Path(scratch))
-            status = os.waitpid(child, 0)[1]
+            _, status, used = os.wait4(child, 0)
         runs = re.search(r"number_of_executed_units: (\d+)", (out / "log").read_text(errors="replace"))
         faults = sorted(file.name for file in out.glob("fault-*") if not file.suffix)
         faults += [f"it stopped early: see {out / 'log'}"] * bool(status)
-        print(f"{name:26}{int(runs[1]) if runs else 0:>10,} executions  {', '.join(faults)}", flush=True)
+        count, cpu = int(runs[1]) if runs else 0, used.ru_utime + used.ru_stime
+        print(f"{name:26}{count:>10,} executions in {cpu:.0f} s of CPU  {', '.join(faults)}", flush=True)
         failed = failed or bool(faults)
     sys.exit(failed)
 

@@ -14,7 +14,7 @@ import torch
 from cloud.node import MODEL_FILE
 from learning.arrays import Array
 from learning.data import read_inputs
-from learning.documents import read_toml
+from learning.documents import parse_toml
 from learning.errors import InputError
 from learning.files import MAX_ARRAY_BYTES, read_bytes, reported
 from learning.given import PREFIX, Given
@@ -82,7 +82,9 @@ def _from_table(folder: Path, inputs: Path) -> Questions:
 
 def _from_model(folder: Path, x: Array, outputs: int, given: object) -> Array:
     scenario = folder / "scenario.toml"
-    if not (name := stored.by_dotted_key(read_toml(scenario), scenario).get("model.name")):
+    if not (
+        name := stored.by_dotted_key(parse_toml(read_text(scenario), scenario), scenario).get("model.name")
+    ):
         raise stored.damaged(scenario, "model.name is missing")
     if name.startswith(PREFIX) and given is None:
         raise InputError(f"The model of {folder} was the Python object {name}. Pass it to predict as model=.")

@@ -64,6 +64,8 @@ class Progress(Stored):
 
 
 class Summary(Progress):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     message: str = Field()
     mae: float | None = Field()
     input_shape: Annotated[list[Side], Field(min_length=1, max_length=8)] | None

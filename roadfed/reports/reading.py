@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from learning.documents import MAX_TOML_BYTES, parse_toml, read_json
+from learning.documents import parse_toml, read_json
 from learning.errors import InputError
 from learning.files import open_bytes
 from learning.text import read_text
@@ -80,7 +80,8 @@ class Run:
 
     @cached_property
     def toml(self) -> str:
-        return read_text(self.folder / "scenario.toml", MAX_TOML_BYTES)
+        """A script's overrides can make it longer than a scenario file may be."""
+        return read_text(self.folder / "scenario.toml")
 
     @cached_property
     def settings(self) -> dict[str, Any]:
