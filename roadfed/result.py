@@ -28,8 +28,8 @@ from scenarios.journal import Journal
 from scenarios.schema import Scenario
 
 FORMAT_VERSION = 1
-TABLES = ("rounds", "updates", "transfers", "contacts", "vehicles", "classes", "confusion")
-EXTRA_TABLES = ("outages", "jobs", "relevance", "groups", "predictions", "refusals")
+TABLES = ("rounds", "updates", "transfers", "contacts", "vehicles", "classes", "confusion", "refusals")
+EXTRA_TABLES = ("outages", "jobs", "relevance", "groups", "predictions")
 """Written only where they have rows."""
 SUMMARY_KEYS = """
     format_version roadfed_version mode ending message rounds accuracy loss mae metric errors

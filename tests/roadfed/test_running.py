@@ -18,6 +18,7 @@ FILES = [
     "contacts.csv",
     "map.json",
     "model.safetensors",
+    "refusals.csv",
     "report.html",
     "rounds.csv",
     "scenario.toml",
@@ -83,7 +84,7 @@ def test_the_target_is_judged_on_validation_records_and_the_last_round_is_scored
             "stalled",
             "No vehicle finished downloading",
         ),
-        ({"training__learning_rate": 1e9, "model__name": "mlp"}, "stalled", "lower training.learning_rate"),
+        ({"training__learning_rate": 1e9, "model__name": "mlp"}, "diverged", "Lower training.learning_rate"),
         ({"mobility__duration": 0.2}, "world-ended", "the world ended"),
     ],
 )
@@ -92,8 +93,8 @@ def test_a_run_that_cannot_progress_ends_keeps_its_results_and_says_why(
 ):
     result = run(toy(training__rounds=1000, **settings), tmp_path)
     assert result.summary["ending"] == ending
-    assert (result.rounds.updates == 0).sum() == (10 if ending == "stalled" else 0)
-    assert result.failed == (ending == "stalled")
+    assert (result.rounds.updates == 0).sum() == (0 if ending == "world-ended" else 10)
+    assert result.failed == (ending != "world-ended")
     assert message in result.summary["message"]
     assert sorted(file.name for file in tmp_path.iterdir()) == FILES
 
