@@ -18,6 +18,7 @@ class Watched:
     lines: list[tuple[float, str]]
     """Standard output and error, with the seconds since the start."""
     seconds: float
+    cpu_seconds: float
     megabytes: float
 
 
@@ -57,4 +58,5 @@ def watch(command, environment=None):
     if status:
         raise RuntimeError("\n".join([f"{command} failed:", *(line for _, line in lines[-30:])]))
     # The kernel knows the exact peak of the largest single process.
-    return Watched(lines, time.perf_counter() - began, max(peak, usage.ru_maxrss * 1024) / 1e6)
+    megabytes = max(peak, usage.ru_maxrss * 1024) / 1e6
+    return Watched(lines, time.perf_counter() - began, usage.ru_utime + usage.ru_stime, megabytes)

@@ -29,13 +29,17 @@ def flips(changes: Array, last_layer: Array) -> Array:
     stand in for each class's features. In that basis true labels add to the diagonal and take from the rest.
     """
     basis = unit(last_layer - last_layer.mean(axis=0))
-    centred = changes - changes.mean(axis=1, keepdims=True)
-    taught = centred @ np.linalg.solve(basis @ basis.T + RIDGE * np.eye(len(basis)), basis).T
+    to_basis = np.linalg.solve(basis @ basis.T + RIDGE * np.eye(len(basis)), basis).T
+    # One vehicle at a time, so that the round's changes are never all held in double precision.
+    taught, has_labels = np.empty((len(changes), len(basis), len(basis))), np.empty(changes.shape[:2], bool)
+    for place, change in enumerate(own.astype(np.float64) for own in changes):
+        taught[place] = change @ to_basis
+        # A row that mostly rises shows true labels of that class, however poor a stand-in the row still is.
+        has_labels[place] = change.sum(axis=1) > RISING * np.abs(change).sum(axis=1)
+    taught -= taught.mean(axis=1, keepdims=True)
     as_itself = np.diagonal(taught, axis1=1, axis2=2)
     # Teaching true records of t spills over onto classes that look like it.
     spill = SPILL * np.maximum(as_itself, 0)[:, :, None]
-    # A row that mostly rises shows true labels of that class, however poor a stand-in the row still is.
-    has_labels = changes.sum(axis=2) > RISING * np.abs(changes).sum(axis=2)
     unlearnt = np.where(has_labels, 0, -as_itself)[:, None, :]
     return np.asarray(np.maximum(np.minimum(taught - spill, unlearnt), 0))
 

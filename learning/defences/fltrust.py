@@ -6,19 +6,20 @@ import numpy as np
 
 from learning.arrays import Arrays
 from learning.defences.defence import Hearing, ReadsWholeUpdate, Verdict
-from learning.defences.geometry import unit
+from learning.defences.geometry import LEAST_LENGTH, lengths, unit
 
 
 class FLTrust(ReadsWholeUpdate):
     def weigh(self, hearing: Hearing) -> Verdict:
-        state, updates = hearing.task.state, hearing.evidence["whole"].astype(np.float64)
+        state, updates = hearing.task.state, hearing.evidence["whole"]
         root = self.evidence(state, self.tools.train_on_public(hearing.task))["whole"].astype(np.float64)
         # If the cloud's own training diverged, nobody agrees with it.
         root = root if np.isfinite(root).all() else np.zeros_like(root)
-        trust = np.clip(unit(updates) @ unit(root[None])[0], 0, 1)
+        sizes = np.maximum(lengths(updates), LEAST_LENGTH)
+        trust = np.clip(np.einsum("ij,j->i", updates, unit(root[None])[0]) / sizes, 0, 1)
         if not trust.any():
             return Verdict(trust, trust)
-        weights = trust * np.linalg.norm(root) / np.maximum(np.linalg.norm(updates, axis=1), 1e-300)
+        weights = trust * np.linalg.norm(root) / sizes
         # The tiers divide by the sum of the weights, and the method by the sum of the trust.
         return Verdict(weights, trust, step=float(weights.sum() / trust.sum()))
 

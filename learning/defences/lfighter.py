@@ -4,15 +4,15 @@ import numpy as np
 
 from learning.arrays import Array
 from learning.defences.defence import Hearing, ReadsLastLayer, Verdict
-from learning.defences.geometry import cosines, principal_components
+from learning.defences.geometry import cosines, lengths, principal_components
 
 
 class LFighter(ReadsLastLayer):
     def weigh(self, hearing: Hearing) -> Verdict:
-        changes = hearing.evidence["last"].astype(np.float64)
+        changes = hearing.evidence["last"]
         # The two classes that move most are taken for the flipped pair.
-        pair = np.argsort(np.linalg.norm(changes, axis=2).sum(axis=0))[-2:]
-        features = changes[:, pair].reshape(len(changes), -1)
+        pair = np.argsort(lengths(changes).sum(axis=0))[-2:]
+        features = changes[:, pair].reshape(len(changes), -1).astype(np.float64)
         first = _two_means(features)
         if len(changes) < 3 or first.all() or not first.any():
             return Verdict(hearing.weights)

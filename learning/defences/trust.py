@@ -9,6 +9,7 @@ import numpy as np
 from learning.arrays import Array, Arrays
 from learning.defences.defence import Defence, Hearing, Verdict
 from learning.defences.flipping import flips, mislabelling, suspect_pairs
+from learning.defences.geometry import lengths
 
 FLEET_MEMORY = 0.75
 LOUD = 2.0
@@ -66,10 +67,10 @@ class Trust(Defence):
             memory[name] = FLEET_MEMORY * hearing.memory.get(name, now) + (1 - FLEET_MEMORY) * now
             return memory[name]
 
-        changes = hearing.evidence["last"].astype(np.float64)
+        changes = hearing.evidence["last"]
         last_layer = self.tools.model_weights(hearing.task.state)[self.tools.last_layer]
         last_layer = last_layer.reshape(len(last_layer), -1).astype(np.float64)
-        own = flips(changes / (np.median(np.linalg.norm(changes, axis=(1, 2))) + 1e-12), last_layer)
+        own = flips(changes, last_layer) / (np.median(lengths(lengths(changes))) + 1e-12)
         # Capped, so that one huge update cannot set the bar for all the others.
         fleet = smoothed("flips", np.minimum(own, 1).mean(axis=0))
         mistaken = smoothed("mistaken", self.tools.beliefs(hearing.task.state).T)
@@ -81,8 +82,8 @@ class Trust(Defence):
         own = self.evidence(state, partial)
         if (own["sizes"] > 1.5 * _with_floor(np.average(evidence["sizes"], axis=0, weights=weights))).any():
             return "larger than the updates behind it"
-        expected = np.average(evidence["last"], axis=0, weights=weights)
-        typical = np.average(np.linalg.norm(evidence["last"], axis=(1, 2)), weights=weights)
+        expected = np.einsum("i,i...->...", weights / weights.sum(), evidence["last"])
+        typical = np.average(lengths(lengths(evidence["last"])), weights=weights)
         if np.linalg.norm(own["last"] - expected) > typical + 1e-6:
             return "its last layer is not that of the updates behind it"
         return None

@@ -49,7 +49,8 @@ class InputNoise(Mechanism):
                 x = torch.ones(2, *trainer.body_shape)
                 lrp.relevance(trainer.body, x, torch.zeros(2, dtype=torch.int64), setting.privacy.rule)
         self._guide: tuple[Arrays, Arrays] | None = None
-        self._guiding = threading.Lock()
+        self._designs: tuple[Arrays, dict[float, Design]] | None = None
+        self._guiding = threading.RLock()
 
     def epsilon(self, levels: Sequence[float]) -> float:
         """Each record is in one tranche."""
@@ -60,7 +61,7 @@ class InputNoise(Mechanism):
         if not len(self.public):
             return weights
         with self._guiding:
-            if not (self._guide and all(np.array_equal(weights[n], w) for n, w in self._guide[0].items())):
+            if not (self._guide and _same(weights, self._guide[0])):
                 epochs = math.ceil(GUIDE_STEPS / math.ceil(len(self.public) / GUIDE_BATCH))
                 task = Task("public", 0, weights, epochs, GUIDE_BATCH, GUIDE_RATE, 0.0, cosine=True)
                 self._guide = weights, self.trainer.train_on(self.setting.public, task)
@@ -86,7 +87,18 @@ class InputNoise(Mechanism):
 
     def design(self, weights: Arrays, epsilon: float, earlier: Sequence[bytes] = ()) -> Design:
         """From the model, and from public records or else noised ones. It is given no private record."""
-        known = self.public if len(self.public) or not earlier else self.records(earlier)
+        if earlier and not len(self.public):
+            return self._design(weights, epsilon, self.records(earlier))
+        # Nothing here is the holder's own, so one design serves all who have this model.
+        with self._guiding:
+            if not (self._designs and _same(weights, self._designs[0])):
+                self._designs = weights, {}
+            designs = self._designs[1]
+            if epsilon not in designs:
+                designs[epsilon] = self._design(weights, epsilon, self.public)
+            return designs[epsilon]
+
+    def _design(self, weights: Arrays, epsilon: float, known: Records) -> Design:
         x = known.batch(slice(None))[0].flatten(1).numpy()
         inputs, (low, high) = x.shape[1], self._bounds
         centre = x.mean(axis=0) if len(x) else np.full(inputs, (low + high) / 2, np.float32)
@@ -141,6 +153,10 @@ class InputNoise(Mechanism):
         affordable = shares >= min(LEAST_SHARE / math.sqrt(per_class), 2)
         needed = (held - descending < KEPT_RELEVANCE * held[-1]) | (epsilon / len(held) >= AMPLE)
         return self.setting.privacy.features or max(int(np.count_nonzero(affordable & needed)), 2)
+
+
+def _same(weights: Arrays, others: Arrays) -> bool:
+    return weights is others or all(np.array_equal(weights[name], own) for name, own in others.items())
 
 
 def _usual_range(values: Array) -> Array:

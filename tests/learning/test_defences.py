@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 from learning.defences.choice import BUILT_IN
 from learning.defences.defence import Hearing, Tools
 from learning.defences.flipping import flips, suspect_pairs
+from learning.defences.geometry import cosines, principal_components
 from learning.fedavg import weighted_mean
 from learning.settings import DefenceSettings
 from learning.task import Task
@@ -180,3 +182,15 @@ def test_a_class_that_the_model_hardly_knows_keeps_its_teachers():
     mistaken[1, 1] = 0.3
     assert not suspect_pairs(fleet, mistaken, 0 * fleet).any()
     assert not suspect_pairs(fleet[:2, :2], np.array([[1, 0], [0.2, 1]]), np.zeros((2, 2))).any()
+
+
+@pytest.mark.parametrize("shape", [(7, 3, 1500), (40, 5), (6, 6)])
+def test_geometry_in_blocks_is_that_of_the_whole_matrix(shape):
+    rows = np.random.default_rng(0).normal(1, 1, shape).astype(np.float32)
+    flat = rows.reshape(len(rows), -1).astype(np.float64)
+    np.testing.assert_allclose(cosines(rows), 1 - cdist(flat, flat, "cosine"), atol=1e-12)
+    centred = flat - flat.mean(axis=0)
+    axes = np.array([axis * np.sign(max(axis, key=abs)) for axis in np.linalg.svd(centred, False)[2][:2]])
+    np.testing.assert_allclose(principal_components(rows, 2), centred @ axes.T, atol=1e-9)
+    assert not principal_components(np.ones(shape), 2).any()
+    assert not cosines(np.zeros(shape)).any()
