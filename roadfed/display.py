@@ -8,6 +8,7 @@ from typing import Any, TextIO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from broker.errors import ROUTINE
 from roadfed.checking import coverage
 from roadfed.result import RIVALS, Result, why_lost
 from scenarios.journal import Round
@@ -87,6 +88,10 @@ def closing_lines(result: Result) -> str:
         f"Updates   {summary['updates_accepted']} accepted{how}, {lost}",
         f"Trained   {training}",
     ]
+    if refused := [
+        f"{n} {reason}" for reason, n in summary["messages_refused"].items() if reason not in ROUTINE
+    ]:
+        lines.append(f"Refused   {', '.join(refused)}; see refusals.csv")
     if len(result.predictions):
         wait = 1000 * result.predictions["seconds"].median()
         lines.append(f"Answered  {len(result.predictions)} requests, in {wait:.1f} ms (median)")

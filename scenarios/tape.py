@@ -39,12 +39,13 @@ class Tape(Generic[T]):
     parts: tuple[list[bytes], list[tuple[str, Seconds, T]]] = field(default_factory=lambda: ([], []))
     """The sealed blocks and the loose rows. They are replaced as one, since another thread copies them."""
     latest: Seconds = 0.0
+    count: int = 0
 
     def append(self, node: str, now: Seconds, entry: T) -> None:
         blocks, loose = self.parts
         loose.append((node, now, entry))
-        self.latest = now
-        if len(loose) == MOST_LOOSE:
+        self.latest, self.count = now, self.count + 1
+        if len(loose) >= MOST_LOOSE:
             self.parts = [*blocks, seal(loose)], []
 
     def copy(self) -> "Tape[T]":
@@ -59,4 +60,4 @@ class Tape(Generic[T]):
         yield from loose
 
     def __len__(self) -> int:
-        return MOST_LOOSE * len(self.parts[0]) + len(self.parts[1])
+        return self.count
