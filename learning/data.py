@@ -29,7 +29,8 @@ def data_for(settings: DataSettings, seed: int, private: bool) -> DataSet:
     path = Path(source)
     named = [key for key in ("target", "time", "group", "features") if getattr(settings, key)]
     is_text = path.is_file() and (
-        path.suffix.lower() in TABLE_SUFFIXES or (named and not zipfile.is_zipfile(path))
+        path.name.lower().removesuffix(".gz").endswith(TABLE_SUFFIXES)
+        or (named and not zipfile.is_zipfile(path))
     )
     if source == "traffic-sample" or is_text:
         if side:

@@ -183,3 +183,12 @@ def test_links_between_folders_multiply_no_images_and_depth_is_bounded(tmp_path)
     (folder / "x" / "y").mkdir(parents=True)
     with pytest.raises(InputError, match="deeper than the limit of 32 folders"):
         load_data(str(tmp_path))
+
+
+def test_a_gzipped_table_is_a_data_set_like_the_plain_one(saved):
+    text = "speed,y\n" + "".join(f"{n},{n % 7}\n" for n in range(40))
+    plain, packed = saved(text, "a.csv"), saved(gzip.compress(text.encode()), "a.csv.gz")
+    one, other = (data_for(DataSettings(source=str(own), target="y"), 1, False) for own in (plain, packed))
+    assert np.array_equal(one.train.x, other.train.x)
+    with pytest.raises(InputError, match="set data.target"):
+        data_for(DataSettings(source=str(packed)), 1, False)
