@@ -67,7 +67,7 @@ RUNS = {
         f"privacy/{kind}": {"privacy.mechanism": kind}
         for kind in ("gaussian", "laplace", "input-laplace", "lrp-laplace")
     },
-    "privacy/gaussian-by-vmap": GAUSSIAN | {"model.name": f"{HERE}/signs.py:build"},
+    "privacy/gaussian-by-vmap": GAUSSIAN | {"model.name": OWN + "normed"},
 }
 DIGITS = {"data.source": "{data}/mnist", "data.validation": 0, "rsus.count": 20, "training.batch_size": 10}
 COMMANDS = {

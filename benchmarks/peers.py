@@ -95,11 +95,15 @@ def ways(rival, python, work):
             yield name, [python, *launcher * (processes > 1), RIVALS / "with_pfl.py", work], threads
 
 
-def compare(workload, settings, pythons, repeats):
+def figure_from(script, *arguments):
+    return float(watch([sys.executable, script, *arguments]).lines[-1][1])
+
+
+def compare(workload, settings, pythons, repeats, best_rate):
     """Prints a row for each side, and returns whether their accuracies match."""
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder, "work.pt")
-        watch([sys.executable, RIVALS / "prepare.py", work, json.dumps(settings)])
+        gflop = figure_from(RIVALS / "prepare.py", work, json.dumps(settings))
         own, runs = [], {}
         left = {rival: list(ways(rival, python, work)) for rival, python in pythons.items()}
         for _ in range(repeats):
@@ -108,6 +112,11 @@ def compare(workload, settings, pythons, repeats):
                 for name, command, threads in tried:
                     runs.setdefault((rival, name), []).append(theirs(command, threads))
                 left[rival] = [min(tried, key=lambda way, rival=rival: runs[rival, way[0]][0].seconds)]
+    if gflop:
+        rate = gflop / statistics.median(outcome.seconds for outcome in own)
+        print(
+            f"{workload:12} {gflop:.0f} GFLOP a round: roadfed is at {rate / best_rate:.0%} of the best rate"
+        )
     matches = True
     for (side, name), outcomes in {("roadfed", ""): own, **runs}.items():
         ratios = [outcome.seconds / mine.seconds for outcome, mine in zip(outcomes, own, strict=False)]
@@ -133,20 +142,21 @@ def main():
     parser.add_argument("--pfl", help="the Python of an environment with pfl and torch")
     parser.add_argument("--flower", help="the Python of an environment with flwr[simulation] and torch")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=[*WORKLOADS, "epochs", "arithmetic"])
+    parser.add_argument("--only", nargs="+", choices=[*WORKLOADS, "epochs"])
     args = parser.parse_args()
     if args.flower and subprocess.run(["env", *cut_off("true")]).returncode:
         sys.exit("Flower must run in a network namespace, and `unshare` and `ip` cannot make one here.")
     pythons = {"pfl": args.pfl, "flower": args.flower, "plain": sys.executable, "opacus": sys.executable}
     data, matches = args.data.resolve(), True
+    best_rate = figure_from(HERE / "arithmetic.py")
+    print(f"The best rate of large matrix products on {CORES} cores: {best_rate:.0f} GFLOP/s", flush=True)
     for workload, (settings, rivals) in WORKLOADS.items():
         if workload in (args.only or WORKLOADS):
             settings = settings | {"data.source": settings["data.source"].format(data=data)}
             present = {rival: Path(pythons[rival]).absolute() for rival in rivals.split() if pythons[rival]}
-            matches &= compare(workload, settings, present, args.repeats)
-    for name, script in {"epochs": "private_speed.py", "arithmetic": "arithmetic.py"}.items():
-        if name in (args.only or [name]):
-            subprocess.run([sys.executable, HERE / script, data / "mnist"], check=True)
+            matches &= compare(workload, settings, present, args.repeats, best_rate)
+    if "epochs" in (args.only or ["epochs"]):
+        subprocess.run([sys.executable, HERE / "private_speed.py", data / "mnist"], check=True)
     if not matches:
         sys.exit(f"Final accuracies differ by more than {ACCURACY_GAP:.0%}, so the work was not the same.")
 

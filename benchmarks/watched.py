@@ -1,16 +1,19 @@
 """Running a command, and seeing when it prints and how much memory its processes take together."""
 
 import contextlib
+import itertools
 import os
+import re
 import subprocess
 import tempfile
 import threading
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
-SAMPLE_SECONDS = 0.25
+SAMPLE_SECONDS, TREE_EVERY = 0.05, 5
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,15 @@ class Watched:
     megabytes: float
 
 
+def _own_peak(process):
+    """Exact. The peak that `wait4` gives would include this process, which the other was forked from."""
+    with contextlib.suppress(OSError, TypeError):
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+    return 0
+
+
 def _shares(process):
-    """Proportional set sizes, so that a page which processes share counts once."""
+    """Of it and its descendants: proportional set sizes, so that a page which they share counts once."""
     total = 0
     with contextlib.suppress(psutil.Error):
         children = process.children(recursive=True)
@@ -48,8 +58,10 @@ def watch(command, environment=None):
 
         def sample():
             nonlocal peak
-            while not ended.wait(SAMPLE_SECONDS):
-                peak = max(peak, _shares(process))
+            for turn in itertools.count(1):
+                if ended.wait(SAMPLE_SECONDS):
+                    return
+                peak = max(peak, _own_peak(process), 0 if turn % TREE_EVERY else _shares(process))
 
         threading.Thread(target=sample, daemon=True).start()
         lines += ((time.perf_counter() - began, line.rstrip()) for line in process.stdout)
@@ -57,6 +69,4 @@ def watch(command, environment=None):
         ended.set()
     if status:
         raise RuntimeError("\n".join([f"{command} failed:", *(line for _, line in lines[-30:])]))
-    # The kernel knows the exact peak of the largest single process.
-    megabytes = max(peak, usage.ru_maxrss * 1024) / 1e6
-    return Watched(lines, time.perf_counter() - began, usage.ru_utime + usage.ru_stime, megabytes)
+    return Watched(lines, time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak / 1e6)

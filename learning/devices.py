@@ -4,6 +4,9 @@ import torch
 
 from learning.errors import InputError
 
+# A GPU has no cache to stay in, and each operation has a cost of its own.
+GPU_BYTES, LARGEST_GPU_COHORT = 256 * 2**20, 100
+
 
 def choose_device(wanted: str) -> str:
     """For `training.device`."""

@@ -29,7 +29,7 @@ class Pass:
     known: dict[str, Tensor] = field(default_factory=dict)
     """By weight, the product of a linear layer that has been worked out already."""
     products: list[tuple[str, Tensor, Tensor]] = field(default_factory=list)
-    """Name, input and output of each linear layer that trains."""
+    """Name, input and output of each layer that trains and whose weights autograd does not follow."""
 
     @property
     def vehicles(self) -> int:
@@ -73,7 +73,14 @@ def linear(step: Pass, x: Tensor, name: str, layer: nn.Linear) -> Tensor:
 
 
 def convolution(step: Pass, x: Tensor, name: str, layer: nn.Conv2d) -> Tensor:
+    """As with `linear`, the vehicles may share one set of weights. Each then has a batch of one."""
     weight, bias = step.weights[f"{name}.weight"], step.weights.get(f"{name}.bias")
+    if weight.ndim == 4:
+        x = x.view(step.vehicles, -1, *x.shape[2:]).contiguous(memory_format=torch.channels_last)
+        y = functional.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
+        if layer.weight.requires_grad:
+            step.products.append((f"{name}.weight", x, y.requires_grad_()))
+        return stack(y[:, None])
     y = functional.conv2d(
         x,
         weight.flatten(0, 1),
@@ -85,6 +92,17 @@ def convolution(step: Pass, x: Tensor, name: str, layer: nn.Conv2d) -> Tensor:
     )
     # With one channel in all, PyTorch cannot see the layout, and would go on in the slower one.
     return y.contiguous(memory_format=torch.channels_last)
+
+
+def group_norm(step: Pass, x: Tensor, name: str, layer: nn.GroupNorm) -> Tensor:
+    weight, bias = (step.weights.get(f"{name}.{part}") for part in ("weight", "bias"))
+    return functional.group_norm(
+        x,
+        layer.num_groups * step.vehicles,
+        None if weight is None else weight.flatten(),
+        None if bias is None else bias.flatten(),
+        layer.eps,
+    )
 
 
 def dropout(step: Pass, x: Tensor, shape: tuple[int, ...], p: float) -> Tensor:

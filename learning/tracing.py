@@ -80,6 +80,8 @@ class CohortForm:
         )
         self.dense: set[str] = set()
         """Weights of linear layers, whose gradient is added in place and never formed."""
+        self.convolutions: dict[str, tuple[nn.Conv2d, int]] = {}
+        """By weight, the layer and the pixels of its output."""
         self.drops = False
         """Whether it has dropout."""
         self._steps = [
@@ -124,7 +126,10 @@ class CohortForm:
                 self.dense.add(f"{name}.weight")
                 return partial(stacked.linear, name=name, layer=layer)
             if type(layer) is nn.Conv2d and layer.padding_mode == "zeros":
+                self.convolutions[f"{name}.weight"] = layer, shape[1] * shape[2]
                 return partial(stacked.convolution, name=name, layer=layer)
+            if type(layer) is nn.GroupNorm and len(shape) == 3:
+                return partial(stacked.group_norm, name=name, layer=layer)
             if kind in SOFTMAX and len(shape) == 1:
                 return lambda _, x: SOFTMAX[kind](x, -1)
             if kind in DROPOUT:

@@ -8,14 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from torch import nn
 
+from learning import evaluation
 from learning.anatomy import examine, weights_of
 from learning.arrays import Array, Arrays
 from learning.cohort import train_cohort
 from learning.cores import side_by_side
+from learning.devices import GPU_BYTES, LARGEST_GPU_COHORT
 from learning.features import encoded, split
 from learning.records import Records, joined
 from learning.score import Score
-from learning.serial import adapted, laid_out, outputs_of, train_serial, train_with
+from learning.serial import train_serial, train_with
 from learning.step import LocalStep
 from learning.streams import stream, torch_seed, torch_seeded, torch_state
 from learning.task import Gate, Lesson, Task
@@ -24,9 +26,6 @@ from learning.tracing import CohortForm, Unbatchable
 # Fixed, not read from the machine, so that the machine does not decide who trains with whom.
 COHORT_BYTES = 10 * 2**20
 LARGEST_COHORT = 10
-EVALUATION_BYTES = 8 * 2**20
-# A GPU has no cache to stay in, and each operation has a cost of its own.
-GPU_BYTES, LARGEST_GPU_COHORT = 256 * 2**20, 100
 
 
 class Trainer:
@@ -166,16 +165,7 @@ class Trainer:
 
     def outputs(self, weights: Arrays, inputs: Records) -> Array:
         """For records that have passed any fixed features."""
-        model = laid_out(self.body, self.anatomy, weights, self.device).eval()
-        room = EVALUATION_BYTES if self.device == "cpu" else GPU_BYTES
-        size = max(room // (4 * (self.anatomy.activations + inputs.x[0].size)), 16)
-
-        def measure(start: int) -> Array:
-            x, _ = inputs.batch(slice(start, start + size), self.device)
-            with adapted(self.anatomy):
-                return outputs_of(model, x).cpu().numpy()
-
-        return np.concatenate(side_by_side(measure, range(0, len(inputs), size)))
+        return evaluation.outputs(self.body, self.anatomy, weights, inputs, self.device)
 
     def _material(self, tasks: Sequence[Task]) -> tuple[Records, list[Array]]:
         """What a cohort learns from, and each task's rows of it."""

@@ -26,6 +26,11 @@ def wide(input_shape, outputs):
     )
 
 
+def normed(input_shape, outputs):
+    """It has no cohort form."""
+    return nn.Sequential(nn.LayerNorm(input_shape), Small(input_shape, outputs))
+
+
 class Recurrent(nn.Module):
     """It has no cohort form, and it draws random numbers."""
 

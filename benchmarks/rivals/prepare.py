@@ -1,4 +1,7 @@
-"""Writes the rivals' work: `prepare.py FILE SETTINGS`, with the settings of `parked` as JSON."""
+"""Writes the rivals' work: `prepare.py FILE SETTINGS`, with the settings of `parked` as JSON.
+
+It prints a round's GFLOP.
+"""
 
 import json
 import sys
@@ -6,6 +9,7 @@ import sys
 import numpy as np
 import own_models
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from roadfed import Scenario, Task
 from scenarios.cast import Cast
@@ -37,6 +41,11 @@ def main(path, settings):
     if privacy := learner.privacy:
         work |= {"sigma": privacy.sigma(privacy.terms.epsilon), "clip": privacy.clip}
     torch.save(work, path)
+    # Only for what a cohort can hold is PyTorch's count of operations complete.
+    with FlopCounterMode(display=False) as counter:
+        model(data.test.batch(slice(2))[0]).sum().backward()
+    is_counted = learner.trainer.engine == "cohort"
+    print(counter.get_total_flops() / 2 * sum(map(len, learner.shards.values())) / 1e9 if is_counted else 0)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,11 @@ def build_defence(
         return np.asarray(sums / np.maximum(sums.sum(axis=1, keepdims=True), 1))
 
     if kind == "trust":
-        rows, outputs = len(trainer.model.get_parameter(last_layer)), len(beliefs(algorithm.initial_state()))
+        rows, weights = (
+            len(trainer.model.get_parameter(last_layer)),
+            algorithm.model_weights(algorithm.initial_state()),
+        )
+        outputs = trainer.evaluate(weights, validation.subset(slice(2))).outputs.shape[1]
         if rows != outputs:
             raise InputError(
                 f"trust reads a row for each class from the last layer, but {last_layer} "

@@ -1,7 +1,6 @@
 """The sum of a batch's gradients, each record's clipped on its own, with no loop over records."""
 
 import copy
-import functools
 import math
 import threading
 from collections.abc import Callable
@@ -10,23 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
-from torch.linalg import vector_norm
 
 from learning.arrays import Array
 from learning.loss import losses
-from learning.products import add_product, product
+from learning.privacy.parts import Part, add_to, is_smaller_as_factors, norms_of, of_convolution
+from learning.products import product
 from learning.records import Records
 from learning.stacked import Pass
 from learning.tracing import CohortForm, Unbatchable
 
 Tensors = dict[str, Tensor]
-Part = tuple[Tensor, ...]
-"""A parameter's gradient for each record: whole, or as the two factors of an outer product."""
 
 MARGIN = 1 - 2**-10
 """Gradients are clipped this much short, which covers the rounding of float32 norms and sums."""
-LEAST_NORM = 1e-15
-"""Squares of smaller values can vanish, and a huge other factor would then pass unclipped."""
 CHUNK_BYTES = 8 * 2**20
 
 
@@ -46,7 +41,12 @@ class Clipper:
         weights, (x, y) = trial.state_dict(), example.batch(rows)
         try:
             self._form = CohortForm(model, example.x.shape[1:])
-            self._shared = {*self._form.dense, *map(_bias, self._form.dense)}
+            self._deep = {
+                name: layer
+                for name, (layer, positions) in self._form.convolutions.items()
+                if is_smaller_as_factors(layer, positions)
+            }
+            self._shared = {own for name in (*self._form.dense, *self._deep) for own in (name, _bias(name))}
             trained = list(map(trial.get_parameter, self.trainable))
             expected = torch.cat([g.ravel() for g in torch.autograd.grad(losses(trial(x), y).sum(), trained)])
             found = self.clipped_sum(weights, example, rows, 1e30)
@@ -55,7 +55,9 @@ class Clipper:
         except (Unbatchable, RuntimeError, TypeError, KeyError):
             self._parts = self._by_vmap
         parts = self._parts(weights, x, y).values()
-        whole = sum(part[0][0].numel() for part in parts if len(part) == 1)
+        whole = sum(
+            factor[0].numel() for part in parts for factor in part if len(part) == 1 or factor.ndim == 3
+        )
         self._chunk = max(CHUNK_BYTES // (4 * (whole + activations + example.x[0].size)), 8)
 
     @property
@@ -69,30 +71,18 @@ class Clipper:
         for at in range(0, len(rows), self._chunk):
             by_name = self._parts(weights, *records.batch(rows[at : at + self._chunk]))
             parts = [by_name[name] for name in self.trainable]
-            norms = self._norms(parts)
+            norms = norms_of(parts, self._order)
             if not math.isfinite(norms.sum()):
                 # Weights can be made to overflow on one record alone, and a NaN would show through any noise.
                 sound = norms.isfinite()
                 parts, norms = [tuple(factor[sound] for factor in part) for part in parts], norms[sound]
             factors = (MARGIN * clip / norms).clamp_(max=1)
             for own, part in zip(total.split(sizes), parts, strict=True):
-                if len(part) == 1:
-                    own.addmv_(part[0].T, factors)
-                else:
-                    add_product(own.view(part[0].shape[1], -1), part[0].T * factors, part[1].T)
+                add_to(own, part, factors)
         return total
 
-    def _norms(self, parts: list[Part]) -> Tensor:
-        """Each record's. An outer product is never formed: its norm is the product of its factors'."""
-        distinct = {id(factor): factor for part in parts for factor in part}
-        each = torch.stack([vector_norm(factor, self._order, dim=1) for factor in distinct.values()])
-        size = dict(zip(distinct, each.clamp_(min=LEAST_NORM), strict=True))
-        whole = [functools.reduce(torch.mul, [size[id(factor)] for factor in part]) for part in parts]
-        norms: Tensor = vector_norm(torch.stack(whole), self._order, dim=0)
-        return norms.clamp_(min=LEAST_NORM)
-
     def _by_layers(self, weights: Tensors, x: Tensor, y: Tensor) -> dict[str, Part]:
-        """One backward pass, in which each record is a vehicle of a cohort that shares its linear layers."""
+        """One backward pass, in which each record is a vehicle of a cohort that shares its large layers."""
         form = self._form
         own = {
             name: value if name in self._shared else value.expand(len(x), *value.shape)
@@ -105,12 +95,16 @@ class Clipper:
             leaves = [own[name].requires_grad_() for name in whole]
             loss = losses(form(step, x[:, None])[:, 0], y).sum()
         if len({name for name, _, _ in step.products}) < len(step.products):
-            raise Unbatchable("a linear layer is used twice")
+            raise Unbatchable("a shared layer is used twice")
         pulls = torch.autograd.grad(loss, leaves + [output for _, _, output in step.products])
         parts: dict[str, Part] = {name: (pull.flatten(1),) for name, pull in zip(whole, pulls, strict=False)}
         for (name, inputs, _), pull in zip(step.products, pulls[len(whole) :], strict=True):
-            row = pull[:, 0]
-            parts[name], parts[_bias(name)] = (row, inputs.detach()[:, 0]), (row,)
+            if name in self._deep:
+                parts[name] = of_convolution(self._deep[name], inputs.detach(), pull, self._order)
+                parts[_bias(name)] = (pull.sum((2, 3)),)
+            else:
+                row = pull[:, 0]
+                parts[name], parts[_bias(name)] = (row, inputs.detach()[:, 0]), (row,)
         return parts
 
     def _by_vmap(self, weights: Tensors, x: Tensor, y: Tensor) -> dict[str, Part]:

@@ -100,7 +100,8 @@ class Strict(TorchFunctionMode):
 def test_training_votes_and_evaluation_leave_no_tensor_on_the_cpu(
     kind, why_serial, step, digits, monkeypatch
 ):
-    monkeypatch.setattr("learning.trainer.side_by_side", lambda work, items: list(map(work, items)))
+    for module in ("trainer", "evaluation"):
+        monkeypatch.setattr(f"learning.{module}.side_by_side", lambda work, items: list(map(work, items)))
     moved = algorithm(kind, digits, "cpu", why_serial, step)
     moved.trainer.device = "meta"
     with Strict() as strict:

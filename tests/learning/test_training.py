@@ -84,13 +84,20 @@ def pooled():
     )
 
 
+def grouped():
+    norms = nn.GroupNorm(1, 1, affine=False), nn.GroupNorm(2, 6)
+    return nn.Sequential(
+        norms[0], nn.Conv2d(1, 6, 4, 4), norms[1], nn.Tanh(), nn.Flatten(), nn.Linear(294, 10)
+    )
+
+
 def make(model):
     torch.manual_seed(0)
     return build_model(model, (1, 28, 28), 10) if isinstance(model, str) else model()
 
 
 @pytest.mark.parametrize("momentum", [0.0, 0.9])
-@pytest.mark.parametrize("model", ["mlp", "lenet5", "conv2", Handwritten, pooled])
+@pytest.mark.parametrize("model", ["mlp", "lenet5", "conv2", Handwritten, pooled, grouped])
 def test_cohort_training_equals_serial_training_with_unequal_shards(model, momentum, digits):
     model = make(model)
     batched, work = trainer(model, digits), tasks(model, momentum)

@@ -7,6 +7,7 @@ from torch import nn
 
 from learning.models import build_model
 from learning.privacy.clipping import Clipper
+from learning.privacy.parts import add_to, norms_of
 from learning.records import Records
 
 
@@ -45,8 +46,10 @@ MODELS = {
     "mlp": (lambda: build_model("mlp", (1, 12, 12), 3), True),
     "lenet5": (lambda: build_model("lenet5", (1, 12, 12), 3), True),
     "strided groups": (lambda: convolutional(nn.Dropout(), stride=2, groups=2, dilation=2, padding=1), True),
+    "deep": (lambda: convolutional(nn.Conv2d(6, 24, (3, 2), (4, 5), (1, 0)), nn.Conv2d(24, 9, 2)), True),
     "same padding": (lambda: convolutional(padding="same"), True),
-    "group norm": (lambda: convolutional(nn.GroupNorm(2, 6)), False),
+    "group norm": (lambda: convolutional(nn.GroupNorm(2, 6)), True),
+    "layer norm": (lambda: convolutional(nn.LayerNorm(8)), False),
     "layer used twice": (Twice, False),
     "mixes records": (Mixes, False),
 }
@@ -77,7 +80,7 @@ def test_the_sum_is_that_of_a_loop_over_records(name, order):
 
 
 @pytest.mark.parametrize("order", [1, 2])
-@pytest.mark.parametrize("name", ["lenet5", "group norm", "mixes records"])
+@pytest.mark.parametrize("name", ["lenet5", "deep", "group norm", "layer norm", "mixes records"])
 def test_no_record_and_no_weights_move_the_sum_by_more_than_the_clip(name, order):
     model, clipper = made(name, order)
     sizes = st.sampled_from([0, 1e-30, 1e-3, 1, 1e3, 1e18, 1e38])
@@ -93,3 +96,12 @@ def test_no_record_and_no_weights_move_the_sum_by_more_than_the_clip(name, order
         assert (sums[0] - sums[1]).double().norm(order) <= 0.5
 
     check()
+
+
+def test_terms_that_nearly_cancel_are_not_taken_for_smaller_than_their_float32_sum():
+    pull, patch = torch.tensor(RNG.normal(size=(2, 50, 1, 9)), dtype=torch.float32) * 1e4
+    part = torch.cat([pull, 2 * pull, -3 * pull], dim=1), patch.expand(-1, 3, -1)
+    for record, norm in enumerate(norms_of([part], 2)):
+        total = torch.zeros(81)
+        add_to(total, part, torch.eye(50)[record] / norm)
+        assert 0 < total.norm() <= 1
