@@ -10,10 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from broker.errors import ProtocolError
+from broker.reading import unpack
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
 MAX_PARCEL_BYTES = 2**31 - 1
+MAX_PARCEL_VALUES = 200_000
+"""Enough for 25,000 arrays of four dimensions."""
 DTYPES = frozenset({"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f2", "<f4", "<f8"})
 
 
@@ -25,8 +28,8 @@ def pack_arrays(arrays: Arrays) -> bytes:
 
 
 def unpack_arrays(data: bytes) -> Arrays:
+    entries = unpack(data, MAX_PARCEL_BYTES, MAX_PARCEL_VALUES)
     try:
-        entries = msgpack.unpackb(data)
         if unknown := {entry["dtype"] for entry in entries.values()} - DTYPES:
             raise ValueError(f"unknown dtype {unknown.pop()!r}")
         return {name: np.frombuffer(e["data"], e["dtype"]).reshape(e["shape"]) for name, e in entries.items()}

@@ -11,6 +11,7 @@ from broker.contract import Seconds
 
 TICKS_PER_SECOND = 10**9
 """Time is an integer, so that a restored run computes the very same times."""
+MOST_CANCELLED = 10_000
 
 
 @dataclass
@@ -24,9 +25,7 @@ class Agenda:
 class Clock:
     def __init__(self, agenda: Agenda, happen: Callable[[Any], None]) -> None:
         self._agenda, self._happen = agenda, happen
-        self._environment = simpy.Environment(agenda.tick)
-        for booking, (tick, _) in agenda.pending.items():
-            self._schedule(booking, tick)
+        self._start()
 
     @property
     def now(self) -> Seconds:
@@ -41,11 +40,19 @@ class Clock:
         return agenda.booked
 
     def cancel(self, booking: int | None) -> None:
-        if booking:
-            self._agenda.pending.pop(booking, None)
+        if booking and self._agenda.pending.pop(booking, None):
+            self._cancelled += 1
 
     def step(self) -> None:
+        # SimPy keeps what is cancelled until it is due, which may be hundreds of short rounds away.
+        if self._cancelled > len(self._agenda.pending) + MOST_CANCELLED:
+            self._start()
         self._environment.step()
+
+    def _start(self) -> None:
+        self._environment, self._cancelled = simpy.Environment(self._agenda.tick), 0
+        for booking, (tick, _) in self._agenda.pending.items():
+            self._schedule(booking, tick)
 
     def _schedule(self, booking: int, tick: int) -> None:
         self._environment.timeout(tick - self._agenda.tick, booking).callbacks.append(self._due)
