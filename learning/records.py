@@ -31,11 +31,13 @@ class Records:
         return Records(self.x[rows], self.y[rows], None if self.scale is None else self.scale[rows])
 
     def batch(self, rows: Array | slice, device: str = "cpu") -> tuple[torch.Tensor, torch.Tensor]:
-        # Bytes travel to the device as bytes.
-        x, y = (
-            torch.from_numpy(part[rows].copy() if isinstance(rows, slice) else part[rows]).to(device)
-            for part in (self.x, self.y)
-        )
+        def taken(part: Array) -> torch.Tensor:
+            own = part[rows]
+            # With one channel, NumPy's own strides can pass for channels-last, which breaks a user's `view`.
+            flat = own.flatten() if isinstance(rows, slice) else own.ravel()
+            return torch.from_numpy(flat.reshape(own.shape)).to(device)
+
+        x, y = taken(self.x), taken(self.y)
         return x.float().mul_(1 / 255) if self.x.dtype == np.uint8 else x.float(), y
 
 

@@ -252,6 +252,14 @@ class WritesThroughAView(nn.Module):
         return x.mean((2, 3))
 
 
+@pytest.mark.parametrize("rows", [slice(5), np.arange(5)])
+def test_a_batch_of_grey_images_has_the_usual_layout_and_is_a_copy(rows):
+    records = Records(np.ones((9, 4, 4), np.float32)[:, None], np.zeros(9, np.int64))
+    x, _ = records.batch(rows)
+    assert x.stride() == torch.empty(5, 1, 4, 4).stride()
+    assert not np.shares_memory(x.numpy(), records.x)
+
+
 def test_training_leaves_the_global_generator_alone(digits):
     model = make(Handwritten)
     before = torch.get_rng_state()
