@@ -140,7 +140,8 @@ class Cloud(CourierNode):
     def _hear(self, happening: Happening, now: Seconds) -> None:
         match happening:
             case Delivered(rsu, Status() as status):
-                if rsu not in self.rsus:
+                # If it has confirmed all that it was sent and is still behind, its will was lost.
+                if rsu not in self.rsus or (status.round < self.round and not self.courier.outgoing.get(rsu)):
                     self._welcome_back(rsu, status)
                 self.rsus[rsu] = status
                 self.quota.hear(rsu, status)

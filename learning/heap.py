@@ -25,3 +25,9 @@ def reusing_memory() -> Iterator[None]:
     finally:
         libc.mallopt(M_TOP_PAD, USUAL_PAD)
         libc.malloc_trim(0)
+
+
+def give_back() -> None:
+    """Now and then, or the gaps between what lasts would add up over a long run."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

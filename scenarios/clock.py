@@ -46,7 +46,9 @@ class Clock:
     def step(self) -> None:
         # SimPy keeps what is cancelled until it is due, which may be hundreds of short rounds away.
         if self._cancelled > len(self._agenda.pending) + MOST_CANCELLED:
+            old = self._environment
             self._start()
+            old.run()  # Its events refer to it, so unless it is emptied they wait for a full collection.
         self._environment.step()
 
     def _start(self) -> None:
@@ -58,6 +60,7 @@ class Clock:
         self._environment.timeout(tick - self._agenda.tick, booking).callbacks.append(self._due)
 
     def _due(self, timeout: simpy.Event) -> None:
-        if due := self._agenda.pending.pop(timeout.value, None):  # type: ignore[arg-type]
+        booking: Any = timeout.value
+        if timeout.env is self._environment and (due := self._agenda.pending.pop(booking, None)):
             self._agenda.tick = due[0]
             self._happen(due[1])

@@ -8,8 +8,12 @@ from typing import Any
 from broker.contract import Seconds
 from broker.errors import ROUTINE, Reason
 from broker.records import Entry, Refused
+from learning.heap import give_back
 from learning.privacy.ledger import Recall
 from scenarios.journal import Journal, Round
+
+TRIM_EVERY = 20
+"""Rounds."""
 
 log = logging.getLogger("roadfed")
 
@@ -36,6 +40,8 @@ class Scribe:
                 entry.detail,
             )
         finished = self.journal.record(node, now, entry)
+        if finished and finished.round % TRIM_EVERY == 0:
+            give_back()
         if finished and self.on_round:
             self.on_round(finished)
 
