@@ -40,6 +40,10 @@ class Pass:
         return next(iter(self.weights.values())).device
 
 
+def bias_of(weight: str) -> str:
+    return weight.removesuffix("weight") + "bias"
+
+
 def stack(per_vehicle: Tensor) -> Tensor:
     """From `[vehicles, batch, ...]` to the cohort layout."""
     if per_vehicle.ndim == 3:

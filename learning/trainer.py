@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from torch import nn
 
-from learning import evaluation
+from learning import evaluation, lone
 from learning.anatomy import examine, weights_of
 from learning.arrays import Array, Arrays
 from learning.cohort import train_cohort
@@ -109,6 +109,10 @@ class Trainer:
             lessons = [self.lesson(task, shard) for task, shard in zip(own, shards, strict=True)]
             if not self._form:
                 return [finish(self._train_alone(records, lesson, gate)) for lesson in lessons]
+            if len(tasks) == 1 and not gate and self.device == "cpu":
+                batch = min(own[0].batch_size, len(shards[0]))
+                if lone.suits(self._form, batch * self.anatomy.flops):
+                    return [finish(lone.train_lone(self._form, records, lessons[0]))]
             order = sorted(range(len(own)), key=lambda place: -len(shards[place]))
             trained = train_cohort(
                 self._form, records, [lessons[place] for place in order], gate, self.device

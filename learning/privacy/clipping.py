@@ -15,7 +15,7 @@ from learning.loss import losses
 from learning.privacy.parts import Part, add_to, is_smaller_as_factors, norms_of, of_convolution
 from learning.products import product
 from learning.records import Records
-from learning.stacked import Pass
+from learning.stacked import Pass, bias_of
 from learning.tracing import CohortForm, Unbatchable
 
 Tensors = dict[str, Tensor]
@@ -46,7 +46,7 @@ class Clipper:
                 for name, (layer, positions) in self._form.convolutions.items()
                 if is_smaller_as_factors(layer, positions)
             }
-            self._shared = {own for name in (*self._form.dense, *self._deep) for own in (name, _bias(name))}
+            self._shared = {own for name in (*self._form.dense, *self._deep) for own in (name, bias_of(name))}
             trained = list(map(trial.get_parameter, self.trainable))
             expected = torch.cat([g.ravel() for g in torch.autograd.grad(losses(trial(x), y).sum(), trained)])
             found = self.clipped_sum(weights, example, rows, 1e30)
@@ -101,10 +101,10 @@ class Clipper:
         for (name, inputs, _), pull in zip(step.products, pulls[len(whole) :], strict=True):
             if name in self._deep:
                 parts[name] = of_convolution(self._deep[name], inputs.detach(), pull, self._order)
-                parts[_bias(name)] = (pull.sum((2, 3)),)
+                parts[bias_of(name)] = (pull.sum((2, 3)),)
             else:
                 row = pull[:, 0]
-                parts[name], parts[_bias(name)] = (row, inputs.detach()[:, 0]), (row,)
+                parts[name], parts[bias_of(name)] = (row, inputs.detach()[:, 0]), (row,)
         return parts
 
     def _by_vmap(self, weights: Tensors, x: Tensor, y: Tensor) -> dict[str, Part]:
@@ -119,7 +119,3 @@ class Clipper:
 
         gradients = vmap(grad(loss), (None, 0, 0))({name: weights[name] for name in self.trainable}, x, y)
         return {name: (each.reshape(len(x), -1),) for name, each in gradients.items()}
-
-
-def _bias(weight: str) -> str:
-    return weight.removesuffix("weight") + "bias"

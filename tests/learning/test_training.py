@@ -1,3 +1,4 @@
+import dataclasses
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 
 from learning.adapting import Adapting
 from learning.anatomy import examine, weights_of
+from learning.cores import share_of_cores
 from learning.data import load_data
 from learning.deferred import Deferred
 from learning.models import build_model
@@ -108,6 +110,21 @@ def test_cohort_training_equals_serial_training_with_unequal_shards(model, momen
         moved = sum(np.sum((alone[name] - task.state[name]) ** 2) for name in alone) ** 0.5
         apart = sum(np.sum((alone[name] - together[name]) ** 2) for name in alone) ** 0.5
         assert apart < 1e-3 * moved
+
+
+@pytest.mark.parametrize("model", ["lenet5", "conv2", pooled, grouped])
+def test_a_lone_vehicle_whose_batches_are_shared_out_learns_the_same_on_any_cores(model, digits, monkeypatch):
+    monkeypatch.setattr("learning.lone.LEAST_FLOPS", 0)
+    model = make(model)
+    task = dataclasses.replace(tasks(model, 0.9)[0], batch_size=11)
+    batched, serial = trainer(model, digits), trainer(model, digits, "asked")
+    monkeypatch.delattr("learning.trainer.train_cohort")
+    [shared], [alone] = batched.train([task]), serial.train([task])
+    with share_of_cores(1):
+        [on_one] = batched.train([task])
+    for name in alone:
+        np.testing.assert_allclose(shared[name], alone[name], atol=2e-5)
+        assert np.array_equal(shared[name], on_one[name])
 
 
 @pytest.mark.parametrize("bias", [True, False])
