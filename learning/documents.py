@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-import tomlkit
+import tomli
 
 from learning.errors import InputError
 from learning.text import read_text
@@ -21,8 +21,8 @@ def read_toml(path: Path, source: object = None) -> dict[str, Any]:
 
 def parse_toml(text: str, source: object) -> dict[str, Any]:
     try:
-        values = tomlkit.parse(text).unwrap()
-    except (tomlkit.exceptions.TOMLKitError, ValueError, RecursionError) as error:
+        values = tomli.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is not valid TOML: {error}") from error
     _require_shallow(values, source)
     return values

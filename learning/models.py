@@ -145,6 +145,9 @@ def load_weights(model: nn.Module, source: str) -> None:
         else:
             weights = torch.load(path, map_location="cpu", weights_only=True)
         model.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
+    for name, weight in model.named_parameters():
+        if not weight.isfinite().all():
+            raise InputError(f"model.weights = {source} has NaN or infinity in {name}.")
 
 
 def build_model(name: str, input_shape: Shape, outputs: int, seed: int = 0) -> nn.Module:

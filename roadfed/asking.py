@@ -22,6 +22,7 @@ from broker.messages import Answer, Ask
 from broker.mqtt import client_for
 from broker.parcel import pack_arrays, unpack_arrays
 from learning.arrays import Array
+from learning.documents import read_json
 from learning.errors import InputError, nearest
 from scenarios.cast import Cast
 
@@ -80,7 +81,7 @@ class Service:
     @classmethod
     def of(cls, folder: Path) -> "Service":
         try:
-            service = cls(**json.loads((folder / LIVE_FILE).read_bytes()))
+            service = cls(**read_json(folder / LIVE_FILE))
             was_killed = service._was_killed()
         except (OSError, ValueError, TypeError) as error:
             raise InputError(

@@ -14,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 
+from learning.documents import read_json
 from learning.errors import InputError
 from learning.privacy.ledger import is_ledger_file
 from roadfed import locks
@@ -108,13 +109,9 @@ class RunFolder:
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
-    try:
-        summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
-        version = summary["format_version"]
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise InputError(
-            f"{folder} is not the folder of a finished run: it has no whole summary.json."
-        ) from error
+    summary = read_json(path) if (path := folder / "summary.json").is_file() else {}
+    if (version := summary.get("format_version")) is None:
+        raise InputError(f"{folder} is not the folder of a finished run: it has no whole summary.json.")
     if version != FORMAT_VERSION:
         raise InputError(f"{folder} has format {version}. Upgrade roadfed.")
     return summary

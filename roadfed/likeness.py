@@ -31,10 +31,12 @@ class Likeness:
     def of(cls, given: Scenario, cast: Cast) -> "Likeness":
         data, world = cast.learner.data, cast.world
         contacts = world.contacts
+        # Rounded, since another processor may differ in the last bits.
+        times = np.round([contacts.start, contacts.end], 3)
         contents = {
             "the data": _checksum(data.train.x, data.train.y, data.test.x, data.test.y),
             "who holds which records": _checksum(*cast.learner.shards.values()),
-            "the vehicles' contacts": _checksum(contacts.vehicle, contacts.rsu, contacts.start, contacts.end),
+            "the vehicles' contacts": _checksum(contacts.vehicle, contacts.rsu, times),
         }
         if cast.live and cast.learner.privacy:
             # A checksum of the private records would tell whether a guess at them is right.

@@ -88,6 +88,8 @@ def _from_model(folder: Path, x: Array, outputs: int, given: object) -> Array:
         raise stored.damaged(scenario, "model.name is missing")
     if name.startswith(PREFIX) and given is None:
         raise InputError(f"The model of {folder} was the Python object {name}. Pass it to predict as model=.")
+    if ".py:" in name:
+        name = str(folder / name)  # As in any scenario file, a relative path starts beside it.
     name = name if given is None else Given.of(given)
     blank = build_model(name, x.shape[1:], outputs)
     weights = read_bytes(folder / MODEL_FILE, MAX_ARRAY_BYTES)

@@ -6,7 +6,6 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from learning.documents import read_json
 from learning.errors import InputError
 from learning.parts import MAX_CLASSES
 from roadfed.folder import read_summary
@@ -124,9 +123,7 @@ def checked(kind: type[S], values: Mapping[str, Any], path: Path) -> S:
 
 
 def finished_summary(folder: Path) -> dict[str, Any]:
-    if (path := folder / "summary.json").is_file():
-        read_json(path)  # For its limits.
-    checked(Summary, summary := read_summary(folder), path)
+    checked(Summary, summary := read_summary(folder), folder / "summary.json")
     return summary
 
 

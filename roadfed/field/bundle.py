@@ -14,14 +14,13 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
-import tomlkit
 from pydantic import AwareDatetime, Field, ValidationError
 
 from broker.endpoint import Endpoint
 from broker.topics import BACKHAUL, ROAD, address, name_of
+from learning.documents import read_toml
 from learning.errors import InputError
 from learning.section import Section
-from learning.text import read_text
 
 FORMAT_VERSION = 1
 MANIFEST, AUTHORITY, KEYS, BROKER, FILES, STATE = "bundle.toml", "ca.pem", "keys", "broker", "files", "state"
@@ -110,12 +109,10 @@ class Bundle:
                 f"{path} is no bundle: it has no {MANIFEST}. They are in the testbed's bundles folder."
             )
         try:
-            values = tomlkit.parse(read_text(file)).unwrap()
+            values = read_toml(file)
             if values.get("format_version") != FORMAT_VERSION:
                 raise InputError(f"{file} has format {values.get('format_version')}. Upgrade roadfed.")
             self.manifest = Manifest.model_validate(values)
-        except tomlkit.exceptions.TOMLKitError as error:
-            raise InputError(f"{file} is not valid TOML: {error}") from error
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

@@ -2,13 +2,13 @@
 
 import csv
 import functools
-import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from learning.documents import read_json
 from learning.errors import InputError
 from roadfed.reports.plots import MEASURES
 from roadfed.reports.reading import Run, is_run, unguarded
@@ -70,7 +70,7 @@ def _read(folder: Path) -> Member:
 def sweep_members(folder: Path) -> tuple[list[str], list[Member]]:
     """The varied keys, and a member for each row. Its settings have those keys as the sweep labels them."""
     try:
-        manifest = json.loads((folder / SWEEP_FILE).read_bytes())
+        manifest = read_json(folder / SWEEP_FILE)
         if (version := manifest["format_version"]) != SWEEP_FORMAT:
             raise InputError(f"{folder} has format {version}. Upgrade roadfed.")
         keys = [str(key) for key in manifest["vary"]]

@@ -10,6 +10,7 @@ from typing import Any
 
 import filelock
 
+from learning.documents import read_json
 from learning.errors import InputError
 from roadfed.durable import write_durably
 from roadfed.folder import read_summary
@@ -104,7 +105,7 @@ class SweepFolder:
         if not (file := self.path / MANIFEST).exists():
             return
         try:
-            manifest = json.loads(file.read_bytes())
+            manifest = read_json(file)
             if (version := manifest["format_version"]) == FORMAT_VERSION:
                 before, varied = dict(manifest["base"]), {*manifest["vary"], *self._grid.keys}
         except (OSError, ValueError, TypeError, KeyError) as error:

@@ -1,0 +1,5 @@
+from torch import nn
+
+
+def build(shape, outputs):
+    return nn.Sequential(nn.Linear(shape[0], 8), nn.ReLU(), nn.Linear(8, outputs))
