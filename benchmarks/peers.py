@@ -4,7 +4,8 @@
 
 DATA_FOLDER holds mnist/ and gtsrb/gtsrb32.npz. roadfed's side is the whole of `roadfed run`. The first round
 and the last, which has the evaluation, are left out on all sides. The first repeat tries each of a rival's
-settings, and the others take its fastest.
+settings, and the others take its fastest. To save time, Flower has a worker for each core, and the plain loop
+runs once where pfl is the rival to beat. `--thorough` also tries Flower on threads, and repeats everything.
 """
 
 import argparse
@@ -77,9 +78,10 @@ def cut_off(*command):
     return ["unshare", "--net", *as_root, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *command]
 
 
-def ways(rival, python, work):
+def ways(rival, python, work, thorough):
     """Each setting of a rival: its name, its command and its threads."""
-    for processes, threads in {(CORES, 1), (1, CORES)} if rival != "plain" else {(1, 1), (1, CORES)}:
+    spreads = [(1, 1) if rival == "plain" else (CORES, 1), (1, CORES)]
+    for processes, threads in spreads if thorough or rival != "flower" else spreads[:1]:
         name = f"{processes} x {threads} threads"
         if rival == "plain":
             yield name, [python, RIVALS / "plain.py", work], threads
@@ -99,19 +101,21 @@ def figure_from(script, *arguments):
     return float(watch([sys.executable, script, *arguments]).lines[-1][1])
 
 
-def compare(workload, settings, pythons, repeats, best_rate):
+def compare(workload, settings, pythons, args, best_rate):
     """Prints a row for each side, and returns whether their accuracies match."""
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder, "work.pt")
         gflop = figure_from(RIVALS / "prepare.py", work, json.dumps(settings))
         own, runs = [], {}
-        left = {rival: list(ways(rival, python, work)) for rival, python in pythons.items()}
-        for _ in range(repeats):
+        left = {rival: list(ways(rival, python, work, args.thorough)) for rival, python in pythons.items()}
+        for _ in range(args.repeats):
             own.append(ours(settings))
             for rival, tried in left.items():
                 for name, command, threads in tried:
                     runs.setdefault((rival, name), []).append(theirs(command, threads))
                 left[rival] = [min(tried, key=lambda way, rival=rival: runs[rival, way[0]][0].seconds)]
+            if "pfl" in left and not args.thorough:
+                left.pop("plain", None)
     if gflop:
         rate = gflop / statistics.median(outcome.seconds for outcome in own)
         print(
@@ -142,6 +146,7 @@ def main():
     parser.add_argument("--pfl", help="the Python of an environment with pfl and torch")
     parser.add_argument("--flower", help="the Python of an environment with flwr[simulation] and torch")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--thorough", action="store_true")
     parser.add_argument("--only", nargs="+", choices=[*WORKLOADS, "epochs"])
     args = parser.parse_args()
     if args.flower and subprocess.run(["env", *cut_off("true")]).returncode:
@@ -154,7 +159,7 @@ def main():
         if workload in (args.only or WORKLOADS):
             settings = settings | {"data.source": settings["data.source"].format(data=data)}
             present = {rival: Path(pythons[rival]).absolute() for rival in rivals.split() if pythons[rival]}
-            matches &= compare(workload, settings, present, args.repeats, best_rate)
+            matches &= compare(workload, settings, present, args, best_rate)
     if "epochs" in (args.only or ["epochs"]):
         subprocess.run([sys.executable, HERE / "private_speed.py", data / "mnist"], check=True)
     if not matches:
