@@ -24,7 +24,6 @@ from broker.contract import (
     TimerFired,
 )
 from broker.courier import Delivered, Happening, Offered
-from broker.errors import Reason
 from broker.messages import (
     Beacon,
     Close,
@@ -47,6 +46,7 @@ from broker.records import ClosedBy, Ending, Mustered, RoundEnded, RunEnded
 from broker.topics import ANYONE, BACKHAUL, CLOUD, EVERYONE
 from cloud.claims import Claims, fates, impossibility
 from cloud.course import Course
+from cloud.inbox import Inbox
 from cloud.jobs import Claim, Conclude, Conclusion, Judge, Judgement
 from cloud.quota import Quota
 from cloud.standing import Standing
@@ -71,8 +71,7 @@ class Cloud(CourierNode):
     departures: tuple[Seconds, ...]
     """When each vehicle that starts in range leaves it, in order. Round 1 waits for those still there."""
     world_ends: Seconds
-    partial_bytes: int
-    evidence_bytes: int
+    inbox: Inbox
     steering: Steering
     rng: np.random.Generator
     state: Parcel
@@ -84,12 +83,6 @@ class Cloud(CourierNode):
     """The RSUs that are there, with their last status."""
     quota: Quota = field(default_factory=lambda: Quota(0, 0, takes_all=False))
     closed_by: ClosedBy = "target"
-    owing: set[str] = field(default_factory=set)
-    awaited: set[str] = field(default_factory=set)
-    """Those of `owing` that are there to be waited for."""
-    manifests: dict[str, Manifest] = field(default_factory=dict)
-    parcels: dict[str, Parcel] = field(default_factory=dict)
-    """By RSU: its manifest's evidence, and later its partial."""
     taken: dict[str, Claim] = field(default_factory=dict)
     judgement: Judgement | None = None
     memory: dict[str, Array] = field(default_factory=dict)
@@ -123,9 +116,10 @@ class Cloud(CourierNode):
                 self._send_weights(judgement)
             case JobDone(job, conclusion):
                 self._end_round(job, conclusion)
-            case Delivered(rsu, note) if why := self._impossibility(rsu, note):
-                self.courier.refuse("invalid", rsu, why)
-                self._stop_waiting(rsu, note)
+            case Offered(_, rsu, Offer(note=note)) | Delivered(rsu, note) if why := self._impossibility(
+                rsu, note
+            ):
+                self._turn_away(rsu, note, why)
             case Received() | Offered() | Delivered():
                 self._hear(happening, now)
         while self._phase_is_over(now):
@@ -149,20 +143,17 @@ class Cloud(CourierNode):
                 self.spent.update(holders)
             case Received(_, rsu, Gone()):
                 self._lose(rsu)
-            case Offered(_, rsu, Offer(size=size, note=note)) if self._is_due(rsu, note, size):
+            case Offered(_, rsu, Offer(size=size, note=note)) if self.inbox.is_due(rsu, note, size):
                 self.courier.accept(happening, now)
             case Offered(_, rsu, Offer(size=size, note=note)):
                 self.courier.decline(happening)
-                self._turn_away(rsu, note, size)
-            case Delivered(rsu, note, parcel) if self._is_due(rsu, note, parcel.size if parcel else 0):
-                self.owing.discard(rsu)
-                self.awaited.discard(rsu)
-                if isinstance(note, Manifest):
-                    self.manifests[rsu] = note
-                if parcel:
-                    self.parcels[rsu] = parcel
-            case Delivered(rsu, Manifest() | Partial() as note, parcel):
-                self._turn_away(rsu, note, parcel.size if parcel else 0)
+                self._turn_away(
+                    rsu, note, f"{type(note).__name__} with {size} bytes", self.inbox.is_owed(rsu, note)
+                )
+            case Delivered(rsu, note, parcel) if self.inbox.is_due(rsu, note, parcel.size if parcel else 0):
+                self.inbox.take(rsu, note, parcel)
+            case Delivered(rsu, Manifest() | Partial() as note):
+                self._turn_away(rsu, note, type(note).__name__, is_timely=False)
 
     def _impossibility(self, rsu: str, note: Note) -> str | None:
         return impossibility(rsu, note, self.expected.holders, self.course.training.edge_rounds)
@@ -170,39 +161,22 @@ class Cloud(CourierNode):
     def _lose(self, rsu: str) -> None:
         self.rsus.pop(rsu, None)
         self.quota.count(rsu, 0, 0)
-        self.awaited.discard(rsu)
+        self.inbox.awaited.discard(rsu)
 
-    def _turn_away(self, rsu: str, note: Note, size: int) -> None:
-        reason: Reason = "invalid" if self._is_owed(rsu, note) else "old-round"
-        self.courier.refuse(reason, rsu, f"{type(note).__name__} with {size} bytes")
-        self._stop_waiting(rsu, note)
-
-    def _stop_waiting(self, rsu: str, refused: Note) -> None:
-        if self._is_owed(rsu, refused):
-            self.awaited.discard(rsu)
+    def _turn_away(self, rsu: str, note: Note, detail: str, is_timely: bool = True) -> None:
+        self.courier.refuse("invalid" if is_timely else "old-round", rsu, detail)
+        if self.inbox.is_owed(rsu, note):
+            self.inbox.awaited.discard(rsu)
 
     def _welcome_back(self, rsu: str, status: Status) -> None:
         """One that has started again has forgotten what it once confirmed."""
         self.courier.hasten(rsu)
-        if rsu in self.owing and status.round == self.round:
-            self.awaited.add(rsu)
+        if rsu in self.inbox.owing and status.round == self.round:
+            self.inbox.awaited.add(rsu)
         if self.phase == "open" and status.round < self.round:
             self._send_open(rsu)
             if total := self.quota.places.get(rsu):
                 self.courier.post(BACKHAUL, rsu, Places(self.round, total))
-
-    def _is_due(self, rsu: str, note: Note, size: int) -> bool:
-        if isinstance(note, Manifest):
-            # Stacking adds an axis to each array's header, which one spare share covers.
-            most = min(len(note.samples), self.course.fleet) + 1
-            return self._is_owed(rsu, note) and size <= most * self.evidence_bytes
-        return self._is_owed(rsu, note) and size == self.partial_bytes
-
-    def _is_owed(self, rsu: str, note: Note) -> bool:
-        match note, self.phase:
-            case (Manifest(self.round), "manifests") | (Partial(self.round), "partials"):
-                return rsu in self.owing
-        return False
 
     def _in_reach(self) -> int:
         return sum(status.attached for status in self.rsus.values())
@@ -231,7 +205,7 @@ class Cloud(CourierNode):
             case "open":
                 return self._closed_by(timed_out=False) is not None
             case "manifests" | "partials":
-                return not self.awaited
+                return not self.inbox.awaited
         return False
 
     def _next_phase(self, now: Seconds, timed_out: bool) -> None:
@@ -279,20 +253,18 @@ class Cloud(CourierNode):
         self.courier.post(BACKHAUL, rsu, Open(self._plan(), self.factors), self.sent)
 
     def _close(self) -> None:
-        self.owing = set(self.roster)
-        self._await("manifests", set(self.rsus))
+        self._await("manifests", set(self.roster))
         for rsu in sorted(self.roster):
             self.courier.withdraw(rsu)
             self.courier.post(BACKHAUL, rsu, Close(self.round))
 
     def _judge(self) -> None:
-        self._work("judging")
-        self.taken, surplus = self.claims.settle(self.manifests, self.quota)
+        evidence, manifests = self._work("judging"), self.inbox.manifests
+        self.taken, surplus = self.claims.settle(manifests, self.quota)
         for vehicle, claim in surplus:
             self.record(claim.seen(vehicle, self.round, "surplus"))
-        listed = {rsu: len(manifest.samples) for rsu, manifest in self.manifests.items()}
-        self.do(RunJob(Judge(self._plan(), self.state, self.taken, listed, self.parcels, self.memory)))
-        self.parcels = {}
+        listed = {rsu: len(manifest.samples) for rsu, manifest in manifests.items()}
+        self.do(RunJob(Judge(self._plan(), self.state, self.taken, listed, evidence, self.memory)))
 
     def _send_weights(self, judgement: Judgement) -> None:
         self.judgement = judgement
@@ -306,30 +278,31 @@ class Cloud(CourierNode):
                 weights.setdefault(ruling.rsu, {})[vehicle] = ruling.weight
         for rsu, own in sorted(weights.items()):
             self.courier.post(BACKHAUL, rsu, Weights(self.round, own))
-        self.owing = set(weights)
-        self._await("partials", self.owing & self.rsus.keys())
+        self._await("partials", set(weights))
 
-    def _await(self, phase: Phase, rsus: set[str]) -> None:
-        self.phase, self.awaited = phase, rsus
+    def _await(self, phase: Phase, owing: set[str]) -> None:
+        self.phase = phase
+        self.inbox.open(self.round, phase == "manifests", owing, set(self.rsus))
         self.do(SetTimer("phase", max(self.course.training.deadline, LEAST_WAIT)))
 
-    def _work(self, phase: Phase) -> None:
+    def _work(self, phase: Phase) -> dict[str, Parcel]:
         """What has not arrived by now is too late."""
-        self.phase, self.owing = phase, set()
-        for rsu in sorted(self.awaited):
+        self.phase = phase
+        for rsu in sorted(self.inbox.awaited):
             self._lose(rsu)  # Its will may be lost. If it is there, its next status says so.
         for rsu in list(self.courier.incoming):
             self.courier.discard(rsu)
+        return self.inbox.close()
 
     def _conclude(self) -> None:
         assert self.judgement
-        self._work("concluding")
+        partials = self._work("concluding")
         course, training = self.course, self.course.training
         is_last = self.closed_by != "target" or self.world_has_ended or self._all_spent
         course.take(len(self.judgement.rulings), is_last)
         is_watched = bool(training.target_accuracy or training.target_mae or self.steering.agent)
         test, validate = course.tests, course.tests or (is_watched and not course.missing)
-        self.do(RunJob(Conclude(self.state, self.sent, self.parcels, self.judgement, validate, test)))
+        self.do(RunJob(Conclude(self.state, self.sent, partials, self.judgement, validate, test)))
 
     def _end_round(self, job: Conclude, conclusion: Conclusion) -> None:
         if self._all_spent and not (job.judgement.rulings or self.course.is_fruitful):
@@ -338,9 +311,9 @@ class Cloud(CourierNode):
         for rsu, (fate, detail) in sorted(conclusion.refusals.items()):
             if fate == "invalid":
                 self.courier.refuse(fate, rsu, detail)
-        judged = list(fates(job, conclusion, self.taken, self.manifests, self.round))
+        judged = list(fates(job, conclusion, self.taken, self.inbox.manifests, self.round))
         self.course.is_fruitful |= len(job.parcels) > len(conclusion.refusals)
-        self.phase, self.judgement, self.manifests, self.parcels = "idle", None, {}, {}
+        self.phase, self.judgement = "idle", None
         conclusion, alarm = (conclusion, False) if self.course.missing else self.steering.review(conclusion)
         self.state, self.sent = conclusion.state, conclusion.sent
         if not self.course.missing:

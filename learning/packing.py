@@ -1,5 +1,6 @@
 """How models and updates travel on the road: whole, or as changes, and in how many bits."""
 
+from collections.abc import Iterator, Mapping
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -40,14 +41,7 @@ class Packing:
         return packed
 
     def unpack(self, packed: Arrays) -> Arrays:
-        if self.compression == "none":
-            return packed
-        with np.errstate(all="ignore"):
-            return {
-                name: array * packed[name + SCALE] if name + SCALE in packed else array
-                for name, array in packed.items()
-                if not name.endswith(SCALE)
-            }
+        return packed if self.compression == "none" else dict(_Unpacking(packed, {}))
 
     def pack_update(self, start: Arrays, update: Arrays) -> Arrays:
         if not self.changes:
@@ -58,11 +52,11 @@ class Packing:
             )
 
     def unpack_update(self, base: Arrays, packed: Arrays) -> Arrays:
-        if not self.changes:
-            return packed
-        change = self.unpack(packed)
-        with np.errstate(all="ignore"):
-            return {**change, **{name: np.asarray(base[name] + change[name]) for name in self.changes}}
+        return dict(self.unpacking(base, packed)) if self.changes else packed
+
+    def unpacking(self, base: Arrays, packed: Arrays) -> Arrays:
+        """The same, but an array is unpacked when it is read, so an RSU's many updates never are at once."""
+        return _Unpacking(packed, {name: base[name] for name in self.changes}) if self.changes else packed
 
     def moved(self, base: Arrays, start: Arrays, goal: Arrays, share: float = 1.0) -> Arrays:
         """`base`, moved by a share of the way from `start` to `goal`."""
@@ -73,6 +67,26 @@ class Packing:
             return np.asarray(base[name] + share * (goal[name] - start[name]), base[name].dtype)
 
         return {name: one(name) if name in self.changes else array for name, array in goal.items()}
+
+
+class _Unpacking(Mapping[str, Array]):
+    def __init__(self, packed: Arrays, base: Arrays) -> None:
+        self._packed, self._base = packed, base
+        self._is_scaled = dict.fromkeys((name for name in packed if not name.endswith(SCALE)), False)
+        self._is_scaled |= {name.removesuffix(SCALE): True for name in packed if name.endswith(SCALE)}
+
+    def __getitem__(self, name: str) -> Array:
+        array = self._packed[name]
+        with np.errstate(all="ignore"):
+            if self._is_scaled[name]:
+                array = array * self._packed[name + SCALE]
+            return np.asarray(self._base[name] + array) if name in self._base else array
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._is_scaled)
+
+    def __len__(self) -> int:
+        return len(self._is_scaled)
 
 
 def averages_weights(algorithm: Algorithm) -> bool:

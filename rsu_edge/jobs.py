@@ -74,7 +74,7 @@ class Combine:
 
     def run(self, learner: Learner) -> Parcel:
         vehicles, state = sorted(self.parcels), self.base.arrays(learner)
-        updates = [learner.packing.unpack_update(state, self.parcels[v].arrays()) for v in vehicles]
+        updates = [learner.packing.unpacking(state, self.parcels[v].arrays()) for v in vehicles]
         if self.rsu in (adversary := learner.adversary).rsus:
             if adversary.attack.forges:
                 return Parcel.of(adversary.forge(state, updates))

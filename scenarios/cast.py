@@ -10,6 +10,7 @@ from broker.contract import Seconds
 from broker.parcel import MAX_PARCEL_BYTES, Parcel, pack_arrays, packed_size
 from cloud.claims import Claims
 from cloud.course import Course
+from cloud.inbox import Inbox
 from cloud.jobs import as_sent
 from cloud.node import Cloud
 from cloud.quota import Quota
@@ -143,8 +144,7 @@ class Cast(Troupe):
             "rsus_at_start": int(expected.sum()),
             "departures": () if self.serves else tuple(sorted(departures[departures > 0].tolist())),
             "world_ends": world.tracks.duration,
-            "partial_bytes": self.partial_bytes,
-            "evidence_bytes": packed_size(learner.blank_evidence),
+            "inbox": Inbox(self.partial_bytes, packed_size(learner.blank_evidence)),
             "steering": self.steering.copy(),
             "rng": stream(scenario.seed, "places"),
             "state": self.initial_state,
