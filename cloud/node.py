@@ -104,8 +104,9 @@ class Cloud(CourierNode):
                 self.do(Connect(BACKHAUL, tell=EVERYONE, keep_session=True), SetTimer("phase", MUSTER))
                 self.do(SetTimer("world", self.world_ends - now))
                 self._go_on()
-            case Resumed() if self.ending == "rounds" and not (self.course.ending or self.world_has_ended):
-                self.phase, self.ending = "idle", None
+            case Resumed() if self.ending in ("rounds", "stalled"):
+                if not (self.course.ending or self.world_has_ended):
+                    self.phase, self.ending = "idle", None
             case LinkUp():
                 self.do(Subscribe(BACKHAUL, CLOUD, ANYONE), Send(BACKHAUL, EVERYONE, Beacon()))
             case TimerFired("world"):

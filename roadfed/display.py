@@ -70,7 +70,8 @@ def _score(done: Round) -> str:
 def closing_lines(result: Result) -> str:
     summary = result.summary
     time = f"Time      {summary['simulated_seconds']:.1f} s simulated, {summary['wall_seconds']:.1f} s wall"
-    where = f"Results   {result.folder}, with report.html"
+    has_report = result.folder is not None and (result.folder / "report.html").exists()
+    where = f"Results   {result.folder}{', with report.html' * has_report}"
     if result.model is None:
         traffic = f"Traffic   {summary['vehicles_seen']} vehicles in range, {summary['handovers']} handovers"
         return "\n".join([summary["message"], f"Coverage  {coverage(summary)}", traffic, time, where])

@@ -50,7 +50,8 @@ def explain(journal: Journal, cast: Cast) -> str:
                 f"For more, use a longer trace or mobility.duration.{_if_fruitless(journal)}"
             )
         case "stalled":
-            return f"Gave up after {done}.{_if_fruitless(journal)}"
+            faults = " The [faults] may leave a round no chance." * cast.scenario.faults.are_any
+            return f"Gave up after {done}.{faults}{_if_fruitless(journal)}"
         case "diverged":
             good = _last_good(journal)
             kept = f"that of round {good}, the last with finite outputs" if good else "the initial one"

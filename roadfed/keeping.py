@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from broker.records import Charged
 from cloud.node import MODEL_FILE
 from learning.errors import InputError
 from learning.privacy.ledger import is_ledger_file, is_tranche
@@ -14,6 +15,7 @@ from roadfed.folder import SCENARIO_FILE, RunFolder
 from roadfed.ledgers import LedgerFolder
 from roadfed.likeness import Likeness
 from scenarios.cast import Cast
+from scenarios.journal import Journal
 from scenarios.schema import Scenario
 from scenarios.scribe import Scribe
 
@@ -23,7 +25,7 @@ log = logging.getLogger("roadfed")
 
 
 class Keeping:
-    """Its steps come in this order: `scenario`, `restore`, `begin`. Nothing is written before the last."""
+    """Its steps come in this order: `scenario`, `restore`, `begin`, `end`. The first two write nothing."""
 
     def __init__(
         self, given: Scenario, folder: RunFolder | None, mode: str, locks: contextlib.ExitStack
@@ -32,6 +34,7 @@ class Keeping:
         self._ledgers = LedgerFolder(Path(given.privacy.ledger)) if given.privacy.ledger else None
         self._resumed: Checkpoint | None = None
         self._checkpointer: Checkpointer | None = None
+        self._spent: list[tuple[str, Charged]] = []
         self.scenario = given
         if folder and folder.resumes:
             locks.enter_context(folder.held())
@@ -53,6 +56,7 @@ class Keeping:
                 ledgers.require_last_user(resumed.run)
             scribe.journal, state = resumed.restore(cast, self._recall, folder.path)
             scribe.journal.resumed_after.append(resumed.rounds)
+            self._spent = self._stored_charges(cast, scribe.journal)
             if cast.live:
                 # Live noise is never drawn the same again, so what was spent since stays spent.
                 files = scribe.journal.files
@@ -86,6 +90,11 @@ class Keeping:
         except OSError as error:
             raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from error
 
+    def end(self, scribe: Scribe) -> None:
+        """A resumed run may stop before it has caught up with what it had spent."""
+        for holder, charged in self._spent:
+            scribe.record(holder, scribe.journal.seconds, charged)
+
     def is_elsewhere(self, name: str) -> bool:
         return bool(self._ledgers) and is_ledger_file(name)
 
@@ -95,6 +104,16 @@ class Keeping:
             return ""
         rounds = self._checkpointer.last.rounds
         return f" With --resume, it goes on from {f'round {rounds}' if rounds else 'the start'}."
+
+    def _stored_charges(self, cast: Cast, journal: Journal) -> list[tuple[str, Charged]]:
+        """Raises `InputError` for a ledger that is damaged, or that shows less than the checkpoint does."""
+        for name, data in journal.files.items():
+            if is_ledger_file(name) and len(self._recall(name) or b"") < len(data):
+                raise InputError(
+                    f"{name} is missing, or older than the checkpoint. "
+                    "Put it back, or the budget would be spent again."
+                )
+        return cast.charges(cast.holders, self._recall)
 
     def _recall(self, name: str) -> bytes | None:
         if self._ledgers:

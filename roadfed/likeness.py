@@ -38,11 +38,18 @@ class Likeness:
             "who holds which records": _checksum(*cast.learner.shards.values()),
             "the vehicles' contacts": _checksum(contacts.vehicle, contacts.rsu, times),
         }
+        if data.moments is not None:
+            contents["the records' times"] = _checksum(data.moments)
+        if data.recipe:
+            contents["the table's columns or scales"] = zlib.crc32(data.recipe.encode())
+        if given.model.weights:
+            contents["the initial weights"] = _checksum(*cast.initial_state.arrays().values())
         if cast.live and cast.learner.privacy:
             # A checksum of the private records would tell whether a guess at them is right.
             validation = cast.learner.validation
             contents["the data"] = _checksum(validation.x, validation.y, data.test.x, data.test.y)
-            del contents["who holds which records"]
+            for private in ("who holds which records", "the records' times"):
+                contents.pop(private, None)
         return cls(_settings(given), _settings(cast.resolved()), contents)
 
     def continued(self, scenario: Scenario, folder: Path) -> Scenario:
@@ -63,7 +70,8 @@ class Likeness:
 
     def followed_by(self, later: "Likeness", folder: Path) -> "Likeness":
         _refuse(
-            [f"{what} changed" for what, own in self.contents.items() if later.contents[what] != own], folder
+            [f"{what} changed" for what, own in self.contents.items() if later.contents.get(what) != own],
+            folder,
         )
         rounds = {ROUNDS: later.given[ROUNDS]}
         return Likeness(self.given | rounds, self.resolved | rounds, self.contents)

@@ -12,21 +12,23 @@ import safetensors.numpy
 import torch
 
 from cloud.node import MODEL_FILE
+from learning import evaluation
+from learning.anatomy import examine
 from learning.arrays import Array
+from learning.cores import single_threaded_torch
 from learning.data import read_inputs
 from learning.documents import parse_toml
 from learning.errors import InputError
 from learning.files import MAX_ARRAY_BYTES, read_bytes, reported
 from learning.given import PREFIX, Given
 from learning.models import build_model
-from learning.serial import outputs_of, with_weights
+from learning.records import Records
+from learning.serial import with_weights
 from learning.tabular.recipe import Questions, Recipe
 from learning.text import read_text
 from roadfed import stored
 from roadfed.asking import LIVE_FILE, Service
 from roadfed.folder import RECIPE_FILE
-
-BATCH = 256
 
 
 @reported()
@@ -94,7 +96,10 @@ def _from_model(folder: Path, x: Array, outputs: int, given: object) -> Array:
     blank = build_model(name, x.shape[1:], outputs)
     weights = read_bytes(folder / MODEL_FILE, MAX_ARRAY_BYTES)
     try:
-        model = with_weights(blank, safetensors.numpy.load(weights)).eval()
+        with_weights(blank, arrays := safetensors.numpy.load(weights))
     except (safetensors.SafetensorError, RuntimeError, KeyError, TypeError) as error:
         raise InputError(f"{folder / MODEL_FILE} is damaged, or {name} has changed since the run.") from error
-    return np.concatenate([outputs_of(model, part).numpy() for part in torch.from_numpy(x).split(BATCH)])
+    with single_threaded_torch():
+        return evaluation.outputs(
+            blank, examine(blank, x.shape[1:]), arrays, Records(x, np.zeros(len(x), int))
+        )

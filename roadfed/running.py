@@ -148,6 +148,7 @@ def attempt(
                     else RunEnded("interrupted")
                 )
                 scribe.journal.end(scribe.journal.seconds, ended)
+        keeping.end(scribe)
         result = conclude(cast, scribe.journal, folder.path if folder else None)
         if folder:
             failure = (

@@ -1,11 +1,12 @@
 """A scenario made ready to run: its world, its learner and its nodes. Both runners start from here."""
 
+import math
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from broker.chunks import FIRST, Chunks, fitting
+from broker.chunks import FIRST, LARGEST, Chunks, fitting
 from broker.contract import Seconds
 from broker.parcel import MAX_PARCEL_BYTES, Parcel, pack_arrays, packed_size
 from cloud.claims import Claims
@@ -108,6 +109,8 @@ class Cast(Troupe):
         is_real = world.radio.measured or (self.live and (world.radio.is_instant or self.casting.vehicles))
         if is_real and not given:
             return Chunks(FIRST, FIRST, adapt=True)
+        if world.radio.is_instant and not (given or math.isfinite(world.backhaul.rate)):
+            return Chunks(LARGEST, LARGEST)
         road = given or fitting(min(world.typical_rates) / self.scenario.rsus.capacity)
         return Chunks(road, fitting(world.backhaul.rate))
 
@@ -124,8 +127,6 @@ class Cast(Troupe):
             return f"each {'RSU' if self.serves else 'live vehicle'} trains for itself"
         if self.scenario.training.step:
             return "training.step is the user's own"
-        if self.scenario.training.device == "cuda":
-            return "cohorts train on the CPU alone"
         return 'training.engine is "serial"' if self.scenario.training.engine == "serial" else None
 
     def cloud(self, standing: Standing | None = None, now: Seconds = 0.0) -> Cloud:

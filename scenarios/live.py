@@ -28,7 +28,7 @@ from scenarios.casting import Casting
 from scenarios.changes import whose
 from scenarios.scribe import Scribe
 from scenarios.shaping import Shaping
-from scenarios.stage import RunClock, Stage, allow_many_sockets, charges
+from scenarios.stage import RunClock, Stage, allow_many_sockets
 
 LONGEST_OUTAGE: Seconds = 30.0
 WATCH_EVERY: Seconds = 0.1
@@ -110,7 +110,7 @@ class LiveRun:
         """The run's level in its topics. It is new in each life, so no message of an earlier one arrives."""
         self._state = resumed or LiveState(self.name)
         self._charges = (
-            charges(cast, (h for h in cast.holders if h not in crew.nodes), scribe.recall) if resumed else []
+            cast.charges((h for h in cast.holders if h not in crew.nodes), scribe.recall) if resumed else []
         )
         self._stage: Stage | None = None
         self._kept = self._counted

@@ -145,7 +145,7 @@ class RadioSettings(Section, title="radio"):
         default=None,
         ge=SHORTEST,
         le=MAX_CHUNK_BYTES,
-        description="Unset, up to 256 KiB: 1 s's worth at a full RSU, or as a [real link](live.md) allows.",
+        description="Unset, 1 s's worth at a full RSU, up to 256 KiB; more on an `ideal` or fast real link.",
     )
 
     @model_validator(mode="after")

@@ -13,7 +13,7 @@ from typing import Any
 from broker import topics
 from broker.contract import Node, Seconds, Started
 from broker.host import Host, Services
-from broker.records import Charged, Worked
+from broker.records import Worked
 from cloud.jobs import Conclude, Judge
 from learning.cores import core_count, workers
 from learning.privacy.ledger import Recall
@@ -147,12 +147,6 @@ class Stage:
             return done
         aggregates = isinstance(job, Inspect | Blend | Combine | Judge | Conclude)
         return loop.run_in_executor(self._aggregating if aggregates else self._training, work)
-
-
-def charges(troupe: Troupe, holders: Iterable[str], recall: Recall) -> list[tuple[str, Charged]]:
-    """What the stored ledgers say. After a crash they may be ahead of the record, and their holders gone."""
-    ledgers = ((holder, troupe.ledger(holder, recall)) for holder in holders)
-    return [(holder, Charged(ledger.levels)) for holder, ledger in ledgers if ledger and ledger.charges]
 
 
 def allow_many_sockets() -> None:

@@ -1,7 +1,7 @@
 """Makes a run's vehicles and RSUs. It needs no world, so a board can have one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from broker.chunks import Chunks
@@ -10,6 +10,7 @@ from broker.courier import Courier
 from broker.expected import Expected
 from broker.node import CourierNode
 from broker.parcel import packed_size
+from broker.records import Charged
 from broker.topics import address as address_of
 from broker.topics import name_of
 from learning import plugins
@@ -104,6 +105,11 @@ class Troupe:
     def ledger(self, holder: str, recall: Recall) -> Ledger | None:
         privacy = self.learner.privacy
         return Ledger.open(name_of(holder), privacy.terms, recall) if privacy else None
+
+    def charges(self, holders: Iterable[str], recall: Recall) -> list[tuple[str, Charged]]:
+        """What the stored ledgers say. After a crash they may be ahead of the record."""
+        ledgers = ((holder, self.ledger(holder, recall)) for holder in holders)
+        return [(holder, Charged(ledger.levels)) for holder, ledger in ledgers if ledger and ledger.charges]
 
     def courier(self, now: Seconds, roaming: bool = False) -> Courier:
         return Courier(self.chunks, roaming, serial=int(now * 1e6), life=int(now * 1e6))

@@ -28,8 +28,9 @@ from broker.contract import (
     TimerFired,
 )
 from broker.node import CourierNode
+from broker.records import RunEnded
 from broker.topics import BACKHAUL, CLOUD, role_of
-from cloud.node import Cloud
+from cloud.node import LEAST_WAIT, Cloud
 from cloud.standing import Standing
 from learning.streams import stream
 from scenarios import workshop
@@ -137,6 +138,8 @@ class Simulation:
             while journal.ended is None:
                 rounds = len(journal.rounds)
                 self.clock.step()
+                if self._saboteur and self._is_hopeless():
+                    journal.end(self.clock.now, RunEnded("stalled"))
                 if len(journal.rounds) > rounds or journal.ended:
                     self._scribe.checkpoint(self.state, force=bool(journal.ended))
         finally:
@@ -196,6 +199,13 @@ class Simulation:
         is_broken = any(part in self.state.broken for part in parts_of(address, connect.link))
         if not (is_broken or self.network.has_link(address, connect.link)):
             self.network.connect(address, connect)
+
+    def _is_hopeless(self) -> bool:
+        """A cloud that keeps crashing ends no round, and so would never give up."""
+        scenario, rounds = self._cast.scenario, self.state.journal.rounds
+        longest = 3 * max(scenario.training.deadline, scenario.edge.interval, LEAST_WAIT)
+        waited = self.clock.now - (rounds[-1].simulated_seconds if rounds else 0.0)
+        return scenario.faults.until is None and waited > scenario.training.patience * longest
 
     def _resume(self, state: State) -> None:
         """A run that had all its rounds may have been given more."""

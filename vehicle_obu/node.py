@@ -85,10 +85,13 @@ class Vehicle(Roaming):
             self.courier.suspend(self.rsu)
             self._note("out-of-range")
 
-    def greet(self, rsu: str, now: Seconds) -> None:
+    def _arrive_at(self, rsu: str) -> None:
         if self._is_at_work and self.home not in ("", rsu):
             self._note("handed-over")
             self.finished, self.update, self.next_job, self.unpaid = True, None, None, None
+
+    def greet(self, rsu: str, now: Seconds) -> None:
+        self._arrive_at(rsu)
         self._note("late")
         self.told = self.leaves
         stay = max(self.leaves - now, 0.0) if math.isfinite(self.leaves) else None
@@ -97,6 +100,7 @@ class Vehicle(Roaming):
         self.courier.post(rsu, rsu, Spent((self.address,)) if self._is_spent and not self.update else hello)
 
     def _consider(self, offered: Offered, plan: Plan, now: Seconds) -> None:
+        self._arrive_at(offered.sender)  # Its beacon may have been lost.
         still_counts = self._is_at_work and self.grace > 0 and plan.round <= self.step[0] + self.grace
         # Round after round goes by far behind its own, so an RSU has lied to it.
         was_misled = 0 < self.passed_up < plan.round < self.step[0] - 1
@@ -148,8 +152,8 @@ class Vehicle(Roaming):
 
     def _note(self, fate: Fate) -> None:
         """Say what becomes of the update in hand if the round closes now."""
-        if self._is_at_work and not self.next_job and self.last_rsu:
-            (round, edge_round), rsu = self.step, self.home or self.last_rsu
+        if self._is_at_work and not self.next_job and (rsu := self.home or self.last_rsu or self.rsu):
+            round, edge_round = self.step
             self.record(
                 UpdateSeen(round, self.address, rsu, fate, edge_round=edge_round, staleness=self.grace)
             )

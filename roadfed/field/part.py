@@ -21,7 +21,7 @@ from roadfed.field.bundle import Bundle
 from roadfed.field.control import LONGEST_TEXT, MOST_TROUBLES, Order, Pulse, State
 from roadfed.field.locating import Gpsd, locate
 from roadfed.field.preparing import own_holders, prepare
-from scenarios.stage import RunClock, Stage, charges
+from scenarios.stage import RunClock, Stage
 from scenarios.troupe import Troupe
 
 MOST_UNREPORTED = 100_000
@@ -104,7 +104,7 @@ class Part:
             troupe = prepare(self._bundle, self._order)
             self._account.check(troupe, own_holders(self._order))
             holders = (node for node in self._order.nodes if is_vehicle(node) != troupe.serves)
-            self._charges = charges(troupe, holders, self._account.recall)
+            self._charges = troupe.charges(holders, self._account.recall)
             return troupe
 
         thread = workers(1)

@@ -1,14 +1,9 @@
 """A run as a worker does it. Its files travel back, because the worker may be on another machine."""
 
-import ctypes
-import os
 import pickle
-import platform
 import tempfile
 import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +14,6 @@ from roadfed.running import Where, attempt
 
 # A run changes PyTorch's state for the whole process, and a Dask worker may serve several sweeps.
 _ONE_AT_A_TIME = threading.Lock()
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,6 @@ def perform(order: bytes, cores: int) -> Outcome:
     with (
         _ONE_AT_A_TIME,
         share_of_cores(cores),
-        _reusing_memory(),
         tempfile.TemporaryDirectory(prefix="roadfed-") as scratch,
     ):
         folder, error = Path(scratch), None
@@ -50,24 +43,6 @@ def perform(order: bytes, cores: int) -> Outcome:
         paths = [path for path in folder.rglob("*") if path.is_file()]
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
     return Outcome(files, failure, "".join(traceback.format_exception(error)) if error else "")
-
-
-@contextmanager
-def _reusing_memory() -> Iterator[None]:
-    """Dask has glibc give freed memory back at once. Faulting it in again nearly doubles training time."""
-    threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not threshold.isdecimal() or platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    mallopt = ctypes.CDLL(None).mallopt
-    # The most that glibc grows these to by itself, and afterwards what it had under Dask.
-    mallopt(M_MMAP_THRESHOLD, 2**25)
-    mallopt(M_TRIM_THRESHOLD, 2**26)
-    try:
-        yield
-    finally:
-        mallopt(M_MMAP_THRESHOLD, 2**17)
-        mallopt(M_TRIM_THRESHOLD, int(threshold))
 
 
 def _explain(error: BaseException) -> str:

@@ -4,7 +4,6 @@ import math
 
 from broker.contract import Seconds
 from learning.errors import InputError
-from learning.records import DataSet
 from learning.streams import stream
 from scenarios.cast import Cast
 from scenarios.faults.referee import BrokenInvariant, Referee
@@ -12,6 +11,7 @@ from scenarios.faults.settings import OF_MESSAGES, OF_PARTS, FaultSettings
 from scenarios.journal import Journal
 from scenarios.schema import Scenario
 from scenarios.scribe import Scribe
+from scenarios.settings import OutageSettings
 from scenarios.virtual import Simulation
 
 ENDLESS = 10**9
@@ -22,14 +22,18 @@ RECOVERY: Seconds = 600.0
 
 
 class Ordeal:
-    def __init__(self, scenario: Scenario, data: DataSet | None = None) -> None:
+    def __init__(self, scenario: Scenario) -> None:
         if scenario.privacy.ledger:
             raise InputError("This trains on the data many times over. Unset privacy.ledger.")
-        usual = Cast(scenario.model_copy(update={"faults": FaultSettings()}), data=data)
+        # An outage that outlasts the faults would pass for a failure to recover.
+        cast = self._cast = Cast(
+            scenario.model_copy(update={"faults": FaultSettings(), "outages": OutageSettings()})
+        )
         # Only the referee ends a run. The budget stays spread as the scenario has it.
         endless = dict.fromkeys(("rounds", "patience", "evaluate_every"), ENDLESS)
-        scenario = usual.resolved().changed(training=endless | {"target_accuracy": None, "target_mae": None})
-        self._cast = Cast(scenario, data=usual.learner.data)
+        cast.learner.training = cast.learner.training.model_copy(
+            update=endless | {"target_accuracy": None, "target_mae": None}
+        )
         calm = Simulation(self._cast, Scribe(journal := Journal()))
         while not (journal.rounds or journal.ended):
             calm.clock.step()

@@ -181,7 +181,15 @@ class _Budgets:
                 case Persist(name, data) if is_tranche(name):
                     self._tranches.add(data)
                 case Persist(name, data) if is_ledger_file(name):
-                    self._charges[holder] = len(json.loads(data)["charges"])
+                    self._charges[holder] = len(charges := json.loads(data)["charges"])
+                    # Each tranche has records of its own, so there may be any number of them.
+                    moments = [charge["until"] for charge in charges]
+                    is_within = (
+                        moments == sorted(set(moments))
+                        if terms.noises_inputs
+                        else len(charges) <= terms.releases
+                    )
+                    _require(is_within, f"{holder} has overspent its budget")
                 case RunJob(Train(tranches=tranches) | Learn(tranches=tranches)) if terms.noises_inputs:
                     _require(
                         self._tranches.issuperset(tranches), f"{address} trains on noise it has not stored"
@@ -197,12 +205,8 @@ class _Budgets:
                     self._release(holder, *filter(None, [node.update]))
 
     def _release(self, holder: str, *releases: object) -> None:
-        assert self._terms
         self._released[holder].update(releases)
         released, paid = len(self._released[holder]), self._charges[holder]
         _require(
             released <= paid, f"{holder} has made {released} releases, and its stored ledger shows {paid}"
-        )
-        _require(
-            paid <= self._terms.releases, f"{holder} has overspent: {paid} of {self._terms.releases} releases"
         )

@@ -305,3 +305,45 @@ def test_checkpoints_keep_to_their_share_of_the_time(tmp_path, monkeypatch):
         now[0] += 5
     assert len(written) == pytest.approx(0.02 * 1000, abs=1)
     assert max(np.diff(written)) <= 56
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_missing_or_damaged_ledger_stops_the_resuming(tmp_path, live):
+    scenario = tiny("gaussian", **{"training.rounds": 1, "radio.kind": "ideal"})
+    run(scenario, tmp_path, live=live)
+    ledger = next(tmp_path.glob("ledgers/*.json"))
+    ledger.write_text("x" * 5000)
+    with pytest.raises(InputError, match="is damaged"):
+        run(scenario, tmp_path, live=live, resume=True)
+    ledger.unlink()
+    with pytest.raises(InputError, match="is missing, or older"):
+        run(scenario, tmp_path, live=live, resume=True)
+
+
+def test_a_resumed_run_that_stops_sooner_still_reports_all_that_was_spent(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "ALLOWANCE", -1e9)
+
+    def epsilon_when_stopped_at(round):
+        def stop(done):
+            if done.round == round:
+                raise KeyboardInterrupt
+
+        return attempt(tiny("gaussian"), RunFolder(tmp_path, resume=True), Where(), stop)[0].summary[
+            "epsilon"
+        ]
+
+    assert epsilon_when_stopped_at(3) == epsilon_when_stopped_at(1) > 2
+
+
+def test_other_initial_weights_or_a_rescaled_table_are_refused(tmp_path):
+    table = pd.DataFrame({"x": np.arange(99) % 7, "y": np.arange(99) % 7 * 2.5})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    own = {"data.source": tmp_path / "t.csv", "data.target": "y", "model.name": "mlp", "training.rounds": 1}
+    run(Scenario.load("parked", own), tmp_path / "first")
+    run(second := Scenario.load("parked", own | {"model.weights": tmp_path / "first"}), tmp_path / "second")
+    run(Scenario.load("parked", own | {"training.rounds": 2}), tmp_path / "first", resume=True)
+    with pytest.raises(InputError, match="the initial weights changed"):
+        run(second, tmp_path / "second", resume=True)
+    table.assign(y=table["y"] * 1024).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match="scales changed"):
+        run(second, tmp_path / "second", resume=True)

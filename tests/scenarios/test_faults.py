@@ -100,3 +100,10 @@ def test_the_command_tries_a_users_scenario_on_several_processes(toy, tmp_path):
     findings = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
     assert (findings["seeds"], findings["failures"]) == (21, [])
     assert findings["rounds"] > 21
+
+
+def test_faults_that_let_no_round_finish_end_the_run():
+    harsh = {"faults.cloud_every": 0.1, "faults.length": 1, "training.patience": 1}
+    summary = run(miniature("parked").overridden(harsh)).summary
+    assert summary["ending"] == "stalled"
+    assert "[faults]" in summary["message"]

@@ -104,3 +104,11 @@ def test_its_stay_is_the_rest_of_the_chord_at_its_present_speed():
     assert stay(-120 + 90j, 10, 150) == pytest.approx(24)
     assert stay(90 + 60j, 20j, 150) == pytest.approx(3)
     assert stay(5j, 0j, 150) == np.inf
+
+
+def test_an_edge_rounds_update_goes_to_no_other_rsu_even_if_its_beacon_is_lost(training):
+    vehicle, job = training
+    vehicle.home = "rsu:a"
+    vehicle.handle(Moved("rsu:b"), 0.0)
+    vehicle.handle(JobDone(job, PARCEL), 0.0)
+    assert notes(invite(vehicle, "rsu:b", 1)) == [("rsu:b", Hello(1, finished=True))]
