@@ -41,6 +41,8 @@ class Ruling:
     trust: float | None = None
     refusal: Refusal | None = None
     evidence: Arrays | None = None
+    discount: float = 1.0
+    """What the defence's weight was divided by, for the update's staleness."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,6 @@ class Judgement:
     memory: Mapping[str, Array]
     factors: Mapping[str, float]
     step: float
-    pace: float = 1.0
-    """The share of the way to the aggregate that the model moves. Stale updates lower it."""
     boasters: tuple[str, ...] = ()
     """Those who claimed more records than are believed."""
 
@@ -85,17 +85,17 @@ class Judge:
                 }
         verdict = self._verdict(learner, heard) if heard else Verdict(np.zeros(0))
         # FedBuff's discount (Nguyen et al., AISTATS 2022).
-        weights = verdict.weights / np.sqrt([1 + self.plan.round - self.claims[v].step[0] for v in heard])
-        pace = float(weights.sum() / np.sum(verdict.weights)) if weights.any() else 1.0
+        discounts = np.sqrt([1 + self.plan.round - self.claims[v].step[0] for v in heard])
+        weights = verdict.weights / discounts
         for place, (vehicle, evidence) in enumerate(heard.items()):
             weight = float(weights[place])
             trust = None if verdict.trust is None else float(verdict.trust[place])
             refusal: Refusal | None = None if weight else ("distrusted", "")
-            rulings[vehicle] = Ruling(self.claims[vehicle].rsu, weight, trust, refusal, evidence)
+            rulings[vehicle] = Ruling(self.claims[vehicle].rsu, weight, trust, refusal, evidence, float(discounts[place]))
         boasters = tuple(
             v for v in heard if self.claims[v].samples > learner.believed(self.claims[v].samples)
         )
-        return Judgement(rulings, verdict.memory, verdict.factors, verdict.step, pace, boasters)
+        return Judgement(rulings, verdict.memory, verdict.factors, verdict.step, boasters)
 
     def _verdict(self, learner: Learner, heard: dict[str, dict[str, Array]]) -> Verdict:
         task = Task(CLOUD, state=self.state.arrays(), **vars(self.plan))
@@ -145,6 +145,7 @@ class Conclude:
     def aggregate(self, learner: Learner) -> tuple[Parcel, dict[str, Refusal]]:
         state, refusals, partials, shares = self.state, dict[str, Refusal](), [], []
         exact, rounded, moved = state.arrays(), learner.unpacked(self.sent), learner.packing.moved
+        undiscounted: list[float] = []
         for rsu, parcel in sorted(self.parcels.items()):
             own = [r for _, r in sorted(self.judgement.rulings.items()) if r.rsu == rsu and r.weight]
             evidence, weights = _stacked([r.evidence or {} for r in own]), np.array([r.weight for r in own])
@@ -158,9 +159,12 @@ class Conclude:
                 partials.append(partial)
                 # An RSU's share is the sum of the weights given here, never a figure of its own.
                 shares.append(float(weights.sum()))
+                undiscounted.append(float(np.sum(weights * [r.discount for r in own])))
         if partials:
             goal = learner.defence.final(exact, partials, shares, self.judgement.step)
-            state = Parcel.of(_like(exact, moved(exact, exact, goal, self.judgement.pace)))
+            # Stale updates shorten the way that the model moves.
+            pace = sum(shares) / sum(undiscounted)
+            state = Parcel.of(_like(exact, moved(exact, exact, goal, pace)))
         return state, refusals
 
 

@@ -22,7 +22,7 @@ from scenarios.journal import Journal
 
 CHECKPOINT_FILE = "checkpoint.msgpack"
 FORMAT_VERSION = 1
-ALLOWANCE: Seconds = 0.1
+ALLOWANCE: Seconds = 0.02
 SHARE = 0.02
 """Checkpoints may take the allowance, and beyond it this share of the run's time."""
 

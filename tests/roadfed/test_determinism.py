@@ -17,8 +17,10 @@ WHOLE = "from roadfed.cli import main; main()"
 # It dies in round 3, with transfers and untrained updates pending, and a half-written checkpoint.
 KILLED = """
 from pathlib import Path
+from roadfed import checkpoints
 from scenarios import scribe
 
+checkpoints.ALLOWANCE = 1e9
 record = scribe.Scribe.record
 
 def or_die(self, *entry):
@@ -81,5 +83,5 @@ def test_another_hash_seed_on_one_core_gives_the_same_files(produce, reference):
 def test_a_run_killed_halfway_and_resumed_in_another_process_gives_the_same_files(produce, reference):
     produce("killed", hash_seed=3, cores=1, preamble=KILLED)
     folder = produce("killed", hash_seed=4, cores=2)
-    assert json.loads((folder / "summary.json").read_text())["resumed_after"] in ([1], [2])
+    assert json.loads((folder / "summary.json").read_text())["resumed_after"] == [2]
     assert without_wall_times(folder) == reference

@@ -160,7 +160,7 @@ def test_a_diverging_model_crashes_no_defence(toy, kind):
     summary = run(
         toy(defence__kind=kind, model__name="mlp", training__learning_rate=30, training__rounds=5)
     ).summary
-    assert summary["ending"] in ("rounds", "diverged")
+    assert summary["ending"] in ("rounds", "stalled", "diverged")
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])

@@ -81,7 +81,7 @@ def test_a_sweep_has_bands_and_intervals_and_says_which_runs_it_lacks(toy, tmp_p
 def test_a_sweep_with_no_runs_yet_says_so_and_a_later_format_is_refused(tmp_path):
     (tmp_path / "sweep.json").write_text('{"format_version": 1, "vary": ["rsus.count"]}')
     assert "No run is done" in view_of([tmp_path]).message
-    for text, message in (('{"format_version": 2}', "Upgrade"), ("[", "damaged")):
+    for text, message in (('{"format_version": 2}', "Upgrade"), ("[", "not whole JSON")):
         (tmp_path / "sweep.json").write_text(text)
         with pytest.raises(InputError, match=message):
             view_of([tmp_path])
