@@ -91,7 +91,9 @@ class Judge:
             weight = float(weights[place])
             trust = None if verdict.trust is None else float(verdict.trust[place])
             refusal: Refusal | None = None if weight else ("distrusted", "")
-            rulings[vehicle] = Ruling(self.claims[vehicle].rsu, weight, trust, refusal, evidence, float(discounts[place]))
+            rulings[vehicle] = Ruling(
+                self.claims[vehicle].rsu, weight, trust, refusal, evidence, float(discounts[place])
+            )
         boasters = tuple(
             v for v in heard if self.claims[v].samples > learner.believed(self.claims[v].samples)
         )

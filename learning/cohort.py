@@ -18,8 +18,8 @@ from learning.tracing import CohortForm
 
 Stacks = dict[str, Tensor]
 
-STRETCH_ROWS = 100
-"""Each vehicle's records are fetched about so many at a time."""
+FEWEST_ROWS, MOST_ROWS = 100, 150
+"""Each vehicle's records are fetched about so many at a time: more where a wide first layer is deferred."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,11 @@ def train_cohort(
     generators = [np.random.default_rng(lesson.seed) for lesson in lessons] if form.drops else None
     by_autograd = [name for name in form.trainable if name not in form.dense]
     first = None if gate or task.momentum or task.weight_decay else form.first
+    rows = min(max(stacks[first].shape[1], FEWEST_ROWS), MOST_ROWS) if first else FEWEST_ROWS
 
     for epoch in range(len(lessons[0].epochs)):
         rate = task.rate(epoch)
-        for stretch in _stretches([lesson.epochs[epoch] for lesson in lessons]):
+        for stretch in _stretches([lesson.epochs[epoch] for lesson in lessons], rows):
             vehicles, steps, batch = stretch.rows.shape
             values = {name: stack[:vehicles] for name, stack in stacks.items()}
             velocities = {name: stack[:vehicles] for name, stack in all_velocities.items()}
@@ -121,7 +122,7 @@ def _descend_dense(
         values[name].add_(velocities[name], alpha=-rate)
 
 
-def _stretches(epochs: Sequence[list[Array]]) -> Iterator[Stretch]:
+def _stretches(epochs: Sequence[list[Array]], most_rows: int) -> Iterator[Stretch]:
     """One epoch of each vehicle, as its batches. Only a vehicle's last batch may be short."""
     lengths = np.zeros((len(epochs), len(epochs[0])), np.int64)
     for own, batches in zip(lengths, epochs, strict=True):
@@ -129,7 +130,7 @@ def _stretches(epochs: Sequence[list[Array]]) -> Iterator[Stretch]:
     shapes = zip(np.count_nonzero(lengths, axis=0).tolist(), lengths.max(axis=0).tolist(), strict=True)
     start = 0
     for (vehicles, batch), alike in itertools.groupby(shapes):
-        end, most = start + len(list(alike)), max(STRETCH_ROWS // batch, 1)
+        end, most = start + len(list(alike)), max(most_rows // batch, 1)
         while start < end:
             stop = min(start + most, end)
             rows = np.empty((vehicles, (stop - start) * batch), np.int64)

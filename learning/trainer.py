@@ -26,6 +26,8 @@ from learning.tracing import CohortForm, Unbatchable
 # Fixed, not read from the machine, so that the machine does not decide who trains with whom.
 COHORT_BYTES = 10 * 2**20
 LARGEST_COHORT = 10
+ENOUGH_COHORTS = 8
+"""Small models train faster in cohorts of twice the size, used if that leaves so many for the cores."""
 
 
 class Trainer:
@@ -159,6 +161,8 @@ class Trainer:
             batch = min(tasks[alike[0]].batch_size, size(alike[0]))
             footprint = 4 * (self.anatomy.parameters + batch * self.anatomy.activations)
             most = min(max(room // footprint, 1), largest)
+            if most == largest and len(alike) >= 2 * largest * ENOUGH_COHORTS:
+                most *= 2
             # An even number of cohorts keeps two cores busy to the end.
             count = min(2 * math.ceil(len(alike) / most / 2), len(alike))
             cohorts += [part.tolist() for part in np.array_split(alike, count)]

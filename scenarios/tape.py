@@ -11,7 +11,7 @@ from broker.contract import Seconds
 from broker.messages import Plan
 from broker.records import Answered, Learnt, TransferEnded, Worked
 
-MOST_LOOSE = 4096
+MOST_LOOSE = 256
 BUILDERS: dict[str, Callable[..., Any]] = {
     "transfers": TransferEnded,
     "answers": Answered,
