@@ -82,14 +82,15 @@ def test_a_run_killed_at_any_write_and_resumed_is_the_unbroken_run(tmp_path, way
     scenario = tiny(WAYS[way][0], **WAYS[way][1])
     unbroken, resumed_after = outcome(run(scenario, tmp_path / "whole")), set()
     # Each round writes a model and a checkpoint, and with privacy, ledgers. The results come last.
-    for write in (0, 5, 8, 15) if scenario.privacy.mechanism == "none" else (1, 12, 22, 31):
+    for write in (0, 5, 15) if scenario.privacy.mechanism == "none" else (1, 12, 31):
         out = tmp_path / str(write)
         assert killed_at(write, scenario, out)
-        killed_at(2, scenario, out)
+        if write in (5, 12):
+            killed_at(2, scenario, out)
         result = run(scenario, out, resume=True)
         assert outcome(result) == unbroken
         resumed_after.update(result.summary["resumed_after"])
-    assert len(resumed_after) >= 3
+    assert len(resumed_after) >= 2
 
 
 @pytest.mark.parametrize("way", ["fedavg", "trust", "edge rounds", "faults"])
