@@ -35,7 +35,7 @@ class Checkpoint:
     likeness: Likeness
     rounds: int = 0
     wall_seconds: Seconds = 0.0
-    snapshot: bytes = b""
+    snapshot: bytes | memoryview = b""
 
     @classmethod
     def first(cls, mode: str, likeness: Likeness) -> "Checkpoint":
@@ -45,28 +45,31 @@ class Checkpoint:
     def read(cls, folder: Path) -> "Checkpoint":
         path = folder / CHECKPOINT_FILE
         try:
-            outer = msgpack.unpackb(path.read_bytes())
-            if outer["format_version"] > FORMAT_VERSION:
+            with path.open("rb") as file:
+                header = (unpacker := msgpack.Unpacker(file)).unpack()
+                file.seek(unpacker.tell())
+                rest = file.read()
+            if header["format_version"] > FORMAT_VERSION:
                 raise InputError(
-                    f"{path} was written by roadfed {outer['roadfed_version']}. Upgrade roadfed."
+                    f"{path} was written by roadfed {header['roadfed_version']}. Upgrade roadfed."
                 )
-            if zlib.crc32(outer["body"]) != outer["crc32"]:
+            if zlib.crc32(rest, zlib.crc32(header["about"])) != header["crc32"]:
                 raise ValueError("a wrong checksum")
-            fields = msgpack.unpackb(outer["body"])
-            return cls(**fields | {"likeness": Likeness(**fields["likeness"])})
+            about = msgpack.unpackb(header["about"])
+            return cls(**about | {"likeness": Likeness(**about["likeness"]), "snapshot": rest})
         except InputError:
             raise
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:
             raise _damaged(folder) from error
 
     def write(self, folder: Path) -> None:
-        body = msgpack.packb(self, default=vars)
+        """A header, and after it the snapshot, which may be too large to copy."""
+        about = msgpack.packb(replace(self, snapshot=b""), default=vars)
         versions = {"format_version": FORMAT_VERSION, "roadfed_version": version("roadfed")}
-        write_durably(
-            folder / CHECKPOINT_FILE, msgpack.packb(versions | {"crc32": zlib.crc32(body), "body": body})
-        )
+        header = versions | {"crc32": zlib.crc32(self.snapshot, zlib.crc32(about)), "about": about}
+        write_durably(folder / CHECKPOINT_FILE, msgpack.packb(header), self.snapshot)
 
     def restore(self, cast: Cast, recall: Recall, folder: Path) -> tuple[Journal, Any]:
         """The journal, and the runner's state unless the run had not begun."""
@@ -113,7 +116,7 @@ class Checkpointer:
             snapshot=snapshot.save((journal, state), fixtures),
         )
         checkpoint.write(self._folder)
-        self.last = checkpoint
+        self.last = replace(checkpoint, snapshot=b"")
         self._spent += self._clock() - began
 
 

@@ -12,13 +12,13 @@ class StorageError(OSError):
         return f"cannot write {self.filename}: {self.strerror}"
 
 
-def write_durably(path: Path, data: bytes) -> None:
+def write_durably(path: Path, *parts: bytes | memoryview) -> None:
     """Whole or not at all, and on the disk before it returns."""
     draft = path.with_name(f".{path.name}.part")
     try:
         path.parent.mkdir(exist_ok=True)
         with draft.open("wb") as file:
-            file.write(data)
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -51,7 +51,7 @@ class Keeping:
             self._locks.enter_context(ledgers.held())
         if folder and resumed:
             likeness = resumed.likeness.followed_by(Likeness.of(self._given, cast), folder.path)
-            self._resumed = replace(resumed, likeness=likeness)
+            self._resumed = replace(resumed, likeness=likeness, snapshot=b"")
             if ledgers and not cast.live:
                 ledgers.require_last_user(resumed.run)
             scribe.journal, state = resumed.restore(cast, self._recall, folder.path)

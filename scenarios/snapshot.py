@@ -13,17 +13,16 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from broker.parcel import pack_arrays, unpack_arrays
-
 PACKAGES = ("broker", "cloud", "learning", "rsu_edge", "scenarios", "vehicle_obu")
 COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 ATOMS = frozenset({type(None), bool, int, float, str})
 
 
-def save(state: Any, fixtures: Mapping[str, object]) -> bytes:
+def save(state: Any, fixtures: Mapping[str, object]) -> memoryview:
     """`fixtures` are what the scenario or another file provides. Only their names are saved."""
     # Objects that are shared, as a parcel is by all who hold it, must be shared again when restored.
     known: dict[int, list[Any]] = {id(fixture): ["fixture", name] for name, fixture in fixtures.items()}
+    kept: list[object] = []  # An array that a mapping makes as it is read would pass its id on.
 
     def plain(value: Any) -> Any:
         kind = type(value)
@@ -37,34 +36,37 @@ def save(state: Any, fixtures: Mapping[str, object]) -> bytes:
             return [kind.__name__, *map(plain, sorted(value) if kind in (set, frozenset) else value)]
         if isinstance(value, Mapping):
             return ["dict", *([plain(key), plain(item)] for key, item in value.items())]
-        if kind is np.ndarray:
-            return ["array", pack_arrays({"": value})]
         if isinstance(value, np.generic):
-            return ["scalar", pack_arrays({"": np.asarray(value)})]
+            return ["scalar", value.dtype.str, value.tobytes()]
         if kind is np.random.Generator:
             return ["generator", json.dumps(value.bit_generator.state)]
-        if not dataclasses.is_dataclass(value):
+        if not (kind is np.ndarray or dataclasses.is_dataclass(value)):
             raise TypeError(f"a {kind.__name__} in the run's state is not plain data")
         number = len(known)
         known[id(value)] = ["again", number]
+        kept.append(value)
+        if kind is np.ndarray:
+            return ["array", number, value.dtype.str, value.shape, value.ravel().view("u1").data]
         fields = {name: plain(item) for name, item in vars(value).items() if name[0] != "_"}
         return ["object", kind.__module__, kind.__name__, number, fields]
 
-    data: bytes = msgpack.packb(plain(state))
+    packer = msgpack.Packer(autoreset=False)
+    packer.pack(plain(state))
+    data: memoryview = packer.getbuffer()
     return data
 
 
-def restore(data: bytes, fixture: Callable[[str], object]) -> Any:
+def restore(data: bytes | memoryview, fixture: Callable[[str], object]) -> Any:
     objects: dict[int, Any] = {}
 
     def built(value: Any) -> Any:
         match value:
             case ["dict", *items]:
                 return {built(key): built(item) for key, item in items}
-            case ["array", packed]:
-                return unpack_arrays(packed)[""]
-            case ["scalar", packed]:
-                return unpack_arrays(packed)[""][()]
+            case ["array", number, dtype, shape, values]:
+                return objects.setdefault(number, np.frombuffer(values, dtype).reshape(shape))
+            case ["scalar", dtype, values]:
+                return np.frombuffer(values, dtype)[0]
             case ["generator", text]:
                 bits = np.random.PCG64(0)
                 bits.state = json.loads(text)

@@ -7,7 +7,6 @@ import os
 import shutil
 import textwrap
 
-import msgpack
 import numpy as np
 import pandas as pd
 import pytest
@@ -152,7 +151,7 @@ def test_a_damaged_or_later_checkpoint_is_refused(tmp_path):
         (b"", "is damaged"),
         (whole[:-1], "is damaged"),
         (whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :], "is damaged"),
-        (msgpack.packb(msgpack.unpackb(whole) | {"format_version": 2}), "Upgrade roadfed"),
+        (whole.replace(b"format_version\x01", b"format_version\x02", 1), "Upgrade roadfed"),
     ]:
         path.write_bytes(data)
         with pytest.raises(InputError, match=message):
