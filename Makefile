@@ -9,7 +9,7 @@ demo: .venv/.demo
 	$(BIN)/roadfed run city
 
 test: .venv/.dev system-packages
-	$(BIN)/pytest --numprocesses 3 --dist loadfile -m "not alone"
+	$(BIN)/pytest --numprocesses 4 --dist loadfile -m "not alone"
 	$(BIN)/pytest -m alone
 
 lint: .venv/.dev

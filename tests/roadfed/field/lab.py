@@ -11,10 +11,15 @@ from broker.mosquitto import free_port
 from roadfed.field.provision import provision
 
 ROADFED = [sys.executable, "-m", "roadfed"]
+GIVEN = set()
 
 
 def on_loopback(**more):
-    return {"host": "127.0.0.1", "port": free_port(), **more}
+    # A port that nobody listens on yet can come up again.
+    while (port := free_port()) in GIVEN:
+        pass
+    GIVEN.add(port)
+    return {"host": "127.0.0.1", "port": port, **more}
 
 
 class Lab(contextlib.AbstractContextManager):
