@@ -17,7 +17,7 @@ from learning.arrays import Array
 from learning.learner import Learner
 from scenarios.journal import Journal, Round
 
-PART = 10_000
+PART = 2000
 UPDATE_COLUMNS = ["round", "vehicle", "rsu", "weight", "fate", "detail", "trust", "staleness", "edge_round"]
 TRANSFER_COLUMNS = [
     "round",

@@ -12,7 +12,7 @@ from learning.heap import give_back
 from learning.privacy.ledger import Recall
 from scenarios.journal import Journal, Round
 
-TRIM_EVERY = 20
+TRIM_EVERY = 10
 """Rounds."""
 
 log = logging.getLogger("roadfed")
