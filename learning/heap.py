@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -2, -3, -8
 USUAL_PAD = 2**17
 
 
@@ -20,6 +20,8 @@ def reusing_memory() -> Iterator[None]:
     libc.mallopt(M_TRIM_THRESHOLD, 2**26)
     # With a pad as large as a thread's heap, an empty heap is kept. It takes no memory until it is used.
     libc.mallopt(M_TOP_PAD, 2**26)
+    # Only the main heap can be trimmed whole. Each thread's would stay at the most that it ever held.
+    libc.mallopt(M_ARENA_MAX, 1)
     try:
         yield
     finally:
