@@ -26,7 +26,7 @@ def test_no_invariant_breaks_in_200_seeds(first):
 
 
 def test_the_faults_reach_the_nodes():
-    refused = examine(miniature("parked"), range(10)).messages_refused
+    refused = examine(miniature("parked"), range(20)).messages_refused
     assert refused.keys() >= {"corrupt", "duplicate", "replay", "old-round", "stray-chunk"}
 
 
