@@ -90,7 +90,8 @@ def test_a_killed_service_is_known_to_be_gone_and_goes_on_when_it_is_resumed(toy
     assert not (out / "live.json").exists()
     rounds = []
     result = run(scenario, out, live=True, resume=True, on_round=lambda done: rounds.append(done.round))
-    assert rounds[0] in (2, 3)
+    # How far back the checkpoint lies depends on how fast it was written.
+    assert rounds == list(range(result.summary["resumed_after"][0] + 1, 9))
     assert result.rounds["round"].tolist() == list(range(1, 9))
     assert not [*out.glob("*live*")]
 
